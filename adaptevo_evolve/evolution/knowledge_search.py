@@ -1,0 +1,183 @@
+"""Knowledge evolution: find recurring mistakes, propose edits, and keep what the gate accepts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from ..guidance.changes import changed_entries, knowledge_changes
+from ..guidance.knowledge import Entry, Knowledge
+from ..task.splits import interleaved, split
+from ..task.types import Case
+from .discovery import Discovery, Group, Survey
+from .edits import Edit, apply, exceeds
+from .gate import Evidence, Gate, Verdict
+from .proposer import Proposer
+from .trial import Runner, Trial, is_behind
+from .workbench import Workbench
+
+FEW_CASES = 60
+MOST_VALIDATION_CASES = 1000
+PATIENCE = 3
+
+
+def discovery_and_validation(train: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
+    """Cases marked "test" here are a validation set that the caller chose."""
+    discovery, validation = split(train, min(share, MOST_VALIDATION_CASES / max(len(train), 1)), ("validation", seed))
+    return interleaved(discovery, seed), interleaved(validation, seed)
+
+
+class KnowledgeSearch:
+    """`proven` is the result so far. `draft` is `proven` plus edits that look good but are too small to prove alone.
+
+    The gate always compares the whole draft with `proven`, so several small gains can pass together.
+    """
+
+    def __init__(
+        self,
+        bench: Workbench,
+        train: Sequence[Case],
+        start: Knowledge,
+        tools: dict[str, str],
+        on_accept: Callable[[Knowledge], None],
+    ) -> None:
+        settings = bench.settings
+        self.proven = self.draft = start
+        self.discovery_cases, self.validation = discovery_and_validation(
+            train, settings.validation_share, settings.seed
+        )
+        self.discovery = Discovery(bench, self.discovery_cases)
+        self.proposer = Proposer(bench, self.discovery, tools)
+        self._gate = Gate(settings.alpha, bench.batch, bench.repeats, bench.objective.kind)
+        self._bench, self._on_accept = bench, on_accept
+        self._used_ids = {entry.id for entry in start.entries}
+        self._round = 0
+
+    def run(self) -> str:
+        """Return why the search ended."""
+        idle = 0
+        for self._round in range(1, self._bench.settings.rounds + 1):  # noqa: B020
+            survey = self.discovery.survey(self.draft)
+            if not (groups := self.proposer.choose(survey, self.draft)):
+                return "no mistake recurs on trusted references"
+            self._say("studying " + ", ".join(f"{group.describe()} ({len(group.attempts)})" for group in groups))
+            bundles = self.proposer.propose(groups, survey, self.draft, self._round)
+            candidate = self._best(bundles, groups, survey)
+            idle = 0 if candidate and self._validate(candidate) else idle + 1
+            if idle == PATIENCE:
+                return f"{PATIENCE} rounds in a row proved nothing"
+        return f"all {self._round} rounds were run"
+
+    def _best(self, bundles: list[list[Edit]], groups: list[Group], survey: Survey) -> Runner | None:
+        runners = list({runner.knowledge: runner for runner in map(self._runner, bundles)}.values())
+        if not runners:
+            self._say("no proposal passed vetting")
+            return None
+        few = len(self.validation) < FEW_CASES
+        trial = Trial(self._bench, self.draft, groups, survey, lambda case: not few or case.id in self.proposer.shown)
+        best = trial.race(runners)
+        if 0 < len(useful := trial.useful_edits(best)) < len(best.edits):
+            runners.append(trial.race([self._runner(useful)]))
+            best = max(runners[-1], best, key=lambda runner: runner.rank)
+        for runner in runners:
+            if runner.gain <= 0 or runner.abandons or runner is not best:
+                reason = (
+                    "no gain on the discovery cases"
+                    if runner.gain <= 0
+                    else "another candidate did better on discovery cases"
+                )
+                self._record(runner, "dropped", f"it abandons '{runner.abandons}'" if runner.abandons else reason)
+        if best.gain > 0 and not best.abandons:
+            return best
+        self.proposer.remember(best.edits, "it did not fix the mistakes, or broke as many cases")
+        self._say("no candidate helped on the discovery cases")
+        return None
+
+    def _runner(self, edits: list[Edit]) -> Runner:
+        """As many of the edits as fit in the size limit together."""
+        kept: list[Edit] = []
+        limit = self._bench.settings.max_knowledge_chars
+        for edit in edits:
+            grown = apply(self.draft, [*kept, edit], self._used_ids)
+            if not any(exceeds(self.draft, grown, queue, limit) for queue in self._bench.rollouts.subject.queues):
+                kept.append(edit)
+        return Runner(kept, apply(self.draft, kept, self._used_ids))
+
+    def _validate(self, candidate: Runner) -> bool:
+        if not self._bench.settings.gate:
+            self._accept(candidate, Verdict("accepted", "the gate is off, so this is unproven", Evidence(), 1.0))
+            return True
+        verdict = self._gate.test(self._panel(candidate), partial(self._bench.pairs, self.proven, candidate.knowledge))
+        if verdict.status == "accepted":
+            self._accept(candidate, verdict)
+            return True
+        self._report(candidate, verdict)
+        if verdict.status == "rejected":
+            self.proposer.remember(candidate.edits, verdict.reason)
+        else:
+            self.draft = candidate.knowledge
+        return False
+
+    def _panel(self, candidate: Runner) -> list[Case]:
+        """With few cases, discovery cases that the proposer never saw serve as well. Unchanged queues are left out."""
+        panel = self.validation
+        if len(panel) < FEW_CASES:
+            shown = {case.cluster for case in self.proposer.shown.values()}
+            panel = panel + [case for case in self.discovery_cases if case.cluster not in shown]
+        return [c for c in panel if candidate.knowledge.for_queue(c.queue) != self.proven.for_queue(c.queue)]
+
+    def _accept(self, candidate: Runner, verdict: Verdict) -> None:
+        new = changed_entries(self.proven, candidate.knowledge)
+        cases = {entry.id: _credit(entry, new, verdict.evidence) for entry in new}
+        version = self.proven.version + 1
+        entries = tuple(
+            replace(entry, record=_record_line(version, cases[entry.id])) if entry.id in cases else entry
+            for entry in candidate.knowledge.entries
+        )
+        self._report(candidate, verdict, version=version, cases=cases)
+        self.proven = self.draft = Knowledge(entries, version)
+        self._used_ids |= {entry.id for entry in entries}
+        self._on_accept(self.proven)
+
+    def _report(self, candidate: Runner, verdict: Verdict, **more: Any) -> None:
+        gain, error = verdict.evidence.gain()
+        self._say(f"{verdict.status}: {verdict.reason}")
+        figures = {"gain": gain, "error": error, "alpha": verdict.alpha, "more_cases": verdict.more_cases}
+        pairs = [pair for pairs in verdict.evidence.pairs.values() for pair in pairs]
+        if pairs:
+            figures["before"] = sum(pair.right_before for pair in pairs) / len(pairs)
+            figures["after"] = sum(pair.right_after for pair in pairs) / len(pairs)
+        self._record(candidate, verdict.status, verdict.reason, **figures, **more)
+
+    def _record(self, runner: Runner, verdict: str, reason: str, **more: Any) -> None:
+        edits = [edit.describe() for edit in runner.edits]
+        changes = [asdict(change) for change in knowledge_changes(self.proven, runner.knowledge)]
+        self._bench.record(
+            {
+                "kind": "knowledge",
+                "round": self._round,
+                "verdict": verdict,
+                "reason": reason,
+                "edits": edits,
+                "changes": changes,
+                **more,
+            }
+        )
+
+    def _say(self, message: str) -> None:
+        self._bench.progress.say(f"Round {self._round}: {message}")
+
+
+def _credit(entry: Entry, tested: list[Entry], evidence: Evidence) -> dict[str, list[str]]:
+    """A case that no entry's label explains is put down to all that were tested with it."""
+    credit: dict[str, list[str]] = {"fixed": [], "broke": []}
+    for name, direction in (("fixed", 1), ("broke", -1)):
+        for pair in evidence.moved(direction):
+            behind = [other for other in tested if is_behind(other, pair.case, pair.label_after, direction > 0)]
+            if entry in (behind or [other for other in tested if other.queue in ("", pair.case.queue)]):
+                credit[name].append(pair.case.id)
+    return credit
+
+
+def _record_line(version: int, credit: dict[str, list[str]]) -> str:
+    return f"Accepted in version {version}. On validation cases it fixed {len(credit['fixed'])} and broke {len(credit['broke'])}."

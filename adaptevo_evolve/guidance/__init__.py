@@ -1,0 +1,1 @@
+"""Decision knowledge and process rubrics, with the Markdown forms that people read and edit."""

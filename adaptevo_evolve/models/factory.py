@@ -1,0 +1,163 @@
+"""Build the three roles' models from their names."""
+
+import os
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dspy
+from dspy import lm15
+from dspy.utils.exceptions import LMConfigurationError
+
+from ..errors import InputError
+from ..files import digest
+from ..secrets import SECRET_NAME, expand, keep_secret
+from ..settings import Settings, parse
+from ..task.config import ModelConfig, ModelsConfig
+from .faults import Throttle
+from .ledger import Ledger
+from .managed import ManagedLM, Role, is_local
+from .prices import find_price
+
+ROLES = ("agent", "reflect", "judge")
+LOCAL_BATCH = 64
+Model = str | dspy.BaseLM
+_engines: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Models:
+    agent: ManagedLM
+    reflect: ManagedLM
+    judge: ManagedLM
+    ledger: Ledger
+
+
+def language_model(name: str, **parameters: Any) -> dspy.LM:
+    """A `dspy.LM` for a LiteLLM name or `local/<hub id or folder>`. Parameters go to the provider unchanged."""
+    provider, _, model = name.partition("/")
+    if not provider or not model:
+        raise InputError(
+            f"'{name}' is not a model name. Write provider/model, as in openai/gpt-5-mini or local/<hub id>."
+        )
+    if provider == "local":
+        return _local(model, parameters)
+    options: dict[str, Any] = {"cache": False, "timeout": 300}
+    if "max_completion_tokens" not in parameters:
+        options["max_tokens"] = 4096
+    if provider == "openai" and (parameters.get("api_base") or {"OPENAI_API_BASE", "OPENAI_BASE_URL"} & {*os.environ}):
+        options["model_type"] = "chat"  # most compatible servers lack /v1/responses
+        if not os.environ.get("OPENAI_API_KEY"):
+            options["api_key"] = "none"
+    if provider == "anthropic" and parameters.keys() <= {"api_base", "api_key", "temperature", "max_tokens", "timeout"}:
+        options["prompt_cache"] = lm15.CacheConfig(prefix="stable")  # only DSPy's own engine can ask for it
+    try:
+        try:
+            return dspy.LM(name, **{**options, **parameters})
+        except LMConfigurationError:  # OpenAI's reasoning models need room to think
+            return dspy.LM(name, **{**options, "max_tokens": 16_000, **parameters})
+    except (LMConfigurationError, ValueError, TypeError) as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _local(source: str, parameters: dict[str, Any]) -> dspy.LM:
+    try:
+        from .local.engine import LocalEngine
+        from .local.loading import read_config
+    except ImportError as error:
+        hint = 'pip install ".[local]" in the AdaptEvo checkout'
+        raise InputError(f'local models need the "local" extra ({error.name} is missing): {hint}') from None
+    options = {"temperature": 0.0, "max_tokens": 768, "cache": False, **parameters}
+    key = (source, options.pop("device", None), options.pop("dtype", None), weights_digest(source))
+    known = {"temperature", "max_tokens", "cache", "top_p", "top_k", "seed", "stop"}
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"local/{source}: local models take no '{unknown[0]}', only {', '.join(sorted(known))}")
+    read_config(source)
+    return dspy.LM(f"local/{source}", engine=_engines.setdefault(key, LocalEngine(*key[:3])), **options)
+
+
+def weights_digest(source: str) -> str:
+    """Changes when a folder's weights do. Large files are sampled, not read whole."""
+    samples = []
+    for file in sorted(Path(source).glob("*.safetensors")):
+        size = file.stat().st_size
+        with file.open("rb") as stream:
+            for offset in range(0, size, max(size // 256, 1)):
+                stream.seek(offset)
+                samples.append(stream.read(256).hex())
+    return digest(samples)
+
+
+def resolve_models(
+    configured: ModelsConfig, given: dict[str, Model | None], api_base: str | None = None, **prices: float | None
+) -> ModelsConfig:
+    """Merge task.toml with the command line. A role without a model takes the agent's."""
+    merged: dict[str, dict[str, Any]] = {}
+    for role in ROLES:
+        own, model = getattr(configured, role).model_dump(exclude_defaults=True), given.get(role)
+        if model is not None:
+            name = model if isinstance(model, str) else model.model
+            own = {**(own if own.get("name", name) == name else {}), **_stored(model), "name": name}
+        merged[role] = own if "name" in own or role == "agent" else {**merged["agent"], **own}
+    if "name" not in merged["agent"]:
+        raise InputError('no model is named. Pass --model, or set agent = "..." under [models] in task.toml.')
+    hosted = [role for role in ROLES if not merged[role]["name"].startswith("local/")]
+    for role in ROLES:
+        name = merged[role]["name"]
+        if role not in hosted and Path(name[6:]).is_dir():
+            merged[role]["name"] = f"local/{Path(name[6:]).resolve()}"
+        if api_base and role in hosted and name.split("/")[0] == merged[hosted[0]]["name"].split("/")[0]:
+            merged[role]["api_base"] = api_base
+        if role in hosted and name == merged[hosted[0]]["name"]:
+            merged[role].update({key: value for key, value in prices.items() if value is not None})
+    return parse(ModelsConfig, merged, "models")
+
+
+def _stored(model: Model) -> dict[str, Any]:
+    """The parameters of a `dspy.LM` that may be written to a run folder."""
+    values = {} if isinstance(model, str) else model.kwargs
+    return {k: v for k, v in values.items() if isinstance(v, str | int | float) and not SECRET_NAME.search(k)}
+
+
+def is_lean(config: ModelConfig) -> bool:
+    name = config.name or ""
+    if config.style != "auto" or not name.startswith("local/"):
+        return config.style == "lean"
+    from .local.loading import is_small
+
+    return is_small(name.removeprefix("local/"))
+
+
+def build_models(
+    configs: ModelsConfig, settings: Settings, ledger: Ledger, given: dict[str, Model | None] | None = None
+) -> Models:
+    """`given` may hold ready `dspy.LM` objects, which are used in place of building one from the name."""
+    throttles: dict[str, Throttle] = {}
+    built = []
+    for role in ROLES:
+        config: ModelConfig = getattr(configs, role)
+        lm = _ready(role, config, given or {})
+        price = find_price(config)
+        if price is None and settings.max_cost is not None:
+            raise InputError(
+                f"the price of {config.name} is unknown, so --max-cost cannot be kept. Give it with --input-price and "
+                f"--output-price or under [models.{role}] in task.toml (dollars a million tokens), or use --max-calls."
+            )
+        local = is_local(lm)
+        where = weights_digest(lm.model.removeprefix("local/")) if local else ""
+        throttle = throttles.setdefault(lm.model, Throttle(LOCAL_BATCH if local else settings.concurrency))
+        limits = settings.seed, settings.retries, settings.retry_wait
+        built.append(ManagedLM.wrap(lm, Role(role, ledger, throttle, price, where, is_lean(config), *limits)))
+    return Models(built[0], built[1], built[2], ledger)
+
+
+def _ready(role: str, config: ModelConfig, given: dict[str, Model | None]) -> dspy.BaseLM:
+    lm = given.get(role) or given.get("agent")
+    if isinstance(lm, dspy.BaseLM) and lm.model == config.name:
+        keep_secret(str(lm.kwargs.get("api_key") or ""))
+    else:
+        lm = language_model(config.name or "", **expand(config.parameters))
+    if role == "reflect" and is_local(lm) and not config.parameters.get("temperature"):
+        return lm.copy(temperature=0.7)  # greedy proposals would all be the same
+    return lm

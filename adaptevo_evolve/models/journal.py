@@ -1,0 +1,86 @@
+"""An append-only record of paid replies and tool results, keyed by the content of the request."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, Stopped
+
+Record = dict[str, Any]
+
+
+class Journal:
+    """One JSON object a line. Only offsets stay in memory.
+
+    Without a path, records live until the process ends; or, for an agent that serves without end, not at all.
+    """
+
+    def __init__(self, path: Path | None = None, keep: bool = True) -> None:
+        self._path, self.keeps = path, keep
+        self._lock = threading.Lock()
+        self._index: dict[str, int | Record] = {}
+        self._size = 0
+        if path:
+            path.touch()
+            for offset, length, record in _scan(path):
+                self._index.setdefault(record["key"], offset)
+                self._size = offset + length
+            os.truncate(path, self._size)
+
+    def __iter__(self) -> Iterator[Record]:
+        if self._path:
+            return (record for _, _, record in _scan(self._path))
+        return (record for record in list(self._index.values()) if isinstance(record, dict))
+
+    def get(self, key: str) -> Record | None:
+        found = self._index.get(key)
+        if not isinstance(found, int):
+            return found
+        assert self._path
+        with self._path.open("rb") as file:
+            file.seek(found)
+            return json.loads(file.readline())
+
+    def put(self, key: str, record: Record) -> Record:
+        """Store a record and return the one that counts: the first, so that a replay sees what this run saw."""
+        record = {"key": key, **record}
+        if not self.keeps:
+            return record
+        with self._lock:
+            first = self.get(key)
+            place = self._append(record) if self._path else record
+            self._index.setdefault(key, place)
+        return first or record
+
+    def _append(self, record: Record) -> int:
+        assert self._path
+        line = (json.dumps(record) + "\n").encode()
+        try:
+            # Writing at the known end overwrites whatever part of a line a full disk left behind.
+            with self._path.open("r+b") as file:
+                file.seek(self._size)
+                file.write(line)
+        except OSError as error:
+            raise Stopped(f"cannot write {self._path}: {error.strerror}") from error
+        self._size += len(line)
+        return self._size - len(line)
+
+
+def _scan(path: Path) -> Iterator[tuple[int, int, Record]]:
+    offset = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n") and b'{"key": '.startswith(line[:8]):
+                return  # cut short by a kill or a full disk
+            try:
+                record = json.loads(line)
+                record["key"]
+            except (ValueError, KeyError, TypeError):
+                raise InputError(
+                    f"{path}, line {number}: is damaged. Delete that line; its call is made again."
+                ) from None
+            yield offset, len(line), record
+            offset += len(line)

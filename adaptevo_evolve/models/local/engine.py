@@ -1,0 +1,92 @@
+"""A DSPy engine that runs transformers in process, and batches the requests of concurrent callers."""
+
+import queue
+import threading
+from concurrent.futures import Future
+from typing import Any, Self
+
+import torch
+from dspy import lm15
+
+from . import loading
+from .chat import Chat
+from .decoding import TreeDecoder, decode_alone
+from .sampling import Generation
+from .tree import supports_tree
+
+_GATHER_SECONDS = 0.02
+_Job = tuple[Generation, dict[str, torch.Tensor], Future[None]]
+
+
+class LocalEngine:
+    """Serves one model. `Config.extensions["regex"]` or a JSON schema constrains the reply."""
+
+    supports_response_schema = True
+    supported_params = frozenset({"response_format", "temperature", "max_tokens", "top_p", "top_k", "seed", "stop"})
+
+    def __init__(self, source: str, device: str | None = None, dtype: str | None = None) -> None:
+        self._state = {"source": source, "device": device, "dtype": dtype}
+        self._lock = threading.RLock()
+        self._turn = threading.Condition()
+        self._busy = False
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._model: Any = None
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        """Whichever caller gets the model decodes every request that is waiting."""
+        with self._lock:
+            if self._model is None:
+                model, processor = loading.load(**self._state)  # type: ignore[arg-type]
+                self._chat = Chat(model, processor)
+                self._decoder = TreeDecoder(model) if supports_tree(model.config) else None
+                self._model = model
+        generation, media = self._chat.start(request)
+        done: Future[None] = Future()
+        self._jobs.put((generation, media, done))
+        while not done.done():
+            with self._turn:
+                self._turn.wait_for(lambda: done.done() or not self._busy)
+                if done.done():
+                    break
+                self._busy = True
+            try:
+                self._decode(self._gather())
+            finally:
+                with self._turn:
+                    self._busy = False
+                    self._turn.notify_all()
+        done.result()
+        return self._chat.respond(request, generation)
+
+    def _gather(self) -> list[_Job]:
+        jobs = []
+        try:
+            while True:
+                jobs.append(self._jobs.get(timeout=_GATHER_SECONDS))
+        except queue.Empty:
+            return jobs
+
+    def _decode(self, jobs: list[_Job]) -> None:
+        try:
+            with torch.no_grad():
+                for generation, media, _ in jobs:
+                    if media or self._decoder is None:
+                        decode_alone(self._model, generation, media)
+                if self._decoder is not None:
+                    self._decoder.decode([generation for generation, _, _ in jobs if not generation.finish])
+        except BaseException as error:
+            for _, _, done in jobs:
+                done.set_exception(error)
+        else:
+            for _, _, done in jobs:
+                done.set_result(None)
+
+    def dump_state(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    @classmethod
+    def load_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self

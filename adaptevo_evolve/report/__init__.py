@@ -1,0 +1,1 @@
+"""Terminal and HTML views of results, and exports. Nothing here calls a model."""

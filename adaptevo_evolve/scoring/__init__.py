@@ -1,0 +1,1 @@
+"""Reference confidence, the two judges, the reward and the metrics."""

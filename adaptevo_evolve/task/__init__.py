@@ -1,0 +1,1 @@
+"""The user's rules, cases and tools as typed values."""

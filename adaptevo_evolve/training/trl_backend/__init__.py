@@ -1,0 +1,1 @@
+"""CA-GRPO on TRL's GRPOTrainer. Its modules need the `train` extra."""
