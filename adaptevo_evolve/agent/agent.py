@@ -107,7 +107,10 @@ class Agent(dspy.Module):  # type: ignore[misc]
     def _run(self, case: CaseInput, knowledge: Knowledge, explain: bool) -> Trajectory:
         queue = self.queue(case.queue)
         tools = self.tools(queue)
-        inputs = {**self._stable_inputs(queue, knowledge, tools), "case": Content(case.as_text(), case.images)}
+        inputs: dict[str, Any] = {**self._stable_inputs(queue, knowledge, tools), "case": Content(case.as_text(), case.images)}
+        if self.lean:
+            examples, text = knowledge.for_small_model(queue.name)
+            inputs |= {"knowledge": text, "demos": [{"case": kind, "label": label} for kind, label in examples]}
         steps: list[Step] = []
         turns: list[Turn] = []
         for remaining in range(self.max_turns if tools else 1, 0, -1):
@@ -163,7 +166,7 @@ class Agent(dspy.Module):  # type: ignore[misc]
         chosen = self.queue(queue)
         inputs = self._stable_inputs(chosen, self.knowledge, [] if standalone else self.tools(chosen), standalone)
         prompt = adapter_for(self.lean).format(self.decide.signature, [], inputs)
-        return f"{prompt.system}\n\n{prompt.messages[0].text}" if self.lean else str(prompt.system)
+        return f"{prompt.system}\n\n{inputs['knowledge']}".strip() if self.lean else str(prompt.system)
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         """DSPy saves only predictors, so add the rules and knowledge. Models and tools are the loader's to supply."""

@@ -143,7 +143,7 @@ class Diagnoser(dspy.Module):  # type: ignore[misc]
         return Diagnosis(as_line(answer.missing_check), tuple(edits))
 
     def _lean(self, brief: Brief, place: dict[str, str]) -> Diagnosis:
-        group, opening, bridge = brief.group, "They are all about ", " This includes "
+        group, opening = brief.group, "They are all about "
         inputs = [attempt.case.input for attempt in group.attempts]
         answer = ask(
             self.diagnose,
@@ -153,15 +153,14 @@ class Diagnoser(dspy.Module):  # type: ignore[misc]
                 tuple(image for case in inputs for image in case.images)[:2],
             ),
             request="What do these have in common?",
-            config={"regex": rf'{opening}[^\n.,:;"(]+[.,]{bridge}[^\n.:;"($]+\.', "max_tokens": 48},
+            config={"regex": rf'{opening}[^\n.,:;"(]+[.,]', "max_tokens": 24},
         )
-        topic, _, kinds = (part.rstrip(".,") for part in as_line(answer.answer).removeprefix(opening).partition(bridge))
-        trigger = f"the case is about {topic}" + (f", such as {kinds}" if kinds else "")
-        boundary = f"the label is {group.reference}."
+        topic = as_line(answer.answer).removeprefix(opening).rstrip(".,")
+        trigger, boundary = f"anything about {topic}", f"The label is {group.reference}."
         entry = Entry("", title=topic[:1].upper() + topic[1:], trigger=trigger, boundary=boundary, **place)
         same = [e.id for e in brief.knowledge.for_queue(group.queue) if e.label == group.reference and not e.notes]
         edit = Edit("revise", (same[-1],), entry) if same and brief.variant % 2 else Edit("add", (), entry)
-        return Diagnosis(f"whether {trigger}", (edit,))
+        return Diagnosis(f"whether the case is about {topic}", (edit,))
 
 
 class ConflictFinder(dspy.Module):  # type: ignore[misc]

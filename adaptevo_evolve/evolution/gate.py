@@ -11,7 +11,7 @@ from ..task.types import Case
 from .sequential import boundaries, cases_needed, chance_to_pass, critical, look_sizes, paired_z
 
 SPENT_A_TEST = 0.5
-HOPELESS = 0.015
+HOPELESS = 0.04
 SEEN_OF_EACH_LABEL = 6
 
 

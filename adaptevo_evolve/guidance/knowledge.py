@@ -42,10 +42,18 @@ class Entry:
     source: str = field(default="", compare=False, repr=False)
     """The Markdown that this entry was read from, written back unchanged as long as the entry is."""
 
+    @property
+    def example(self) -> tuple[str, str] | None:
+        """A kind of case and its label, if that is all the entry says. Small models follow that best as an example."""
+        named = re.fullmatch(r"The label is (.+)\.", self.boundary)
+        bare = named and self.trigger and not (self.evidence or self.exceptions or self.notes)
+        return (self.trigger, named[1]) if named and bare else None
+
     def for_agent(self, lean: bool = False) -> str:
         if lean:
-            rule = f"If {self.trigger}, {self.boundary}" if self.trigger else self.boundary
-            return " ".join(part for part in (rule, self.evidence, self.exceptions, self.notes) if part) or self.title
+            trigger = self.trigger and f"For {self.trigger}:"
+            parts = trigger, self.evidence, self.boundary, self.exceptions, self.notes
+            return " ".join(part for part in parts if part) or self.title
         lines = [f"{_FIELDS[name]}: {getattr(self, name)}" for name in GUIDANCE_FIELDS if getattr(self, name)]
         return "\n".join(line for line in (self.title, *lines, self.notes) if line)
 
@@ -104,6 +112,11 @@ class Knowledge:
             texts = (entry.for_agent(lean) for entry in self.for_queue(queue))
             self._rendered[queue, lean] = ("\n" if lean else "\n\n").join(texts)
         return self._rendered[queue, lean]
+
+    def for_small_model(self, queue: str) -> tuple[list[tuple[str, str]], str]:
+        """The entries that are examples, and the text of the rest."""
+        entries = self.for_queue(queue)
+        return [e.example for e in entries if e.example], "\n".join(e.for_agent(True) for e in entries if not e.example)
 
     @cached_property
     def _rendered(self) -> dict[tuple[str, bool], str]:

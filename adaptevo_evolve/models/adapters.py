@@ -97,7 +97,7 @@ class _TextAdapter(dspy.Adapter):  # type: ignore[misc]
         pieces = [
             self._field(signature, name, values[name], tags) for name in names if values.get(name) not in (None, "")
         ]
-        return lm15.Message.user(message_parts(self.with_choices(signature, pieces) or [Content(".")], self.separator))
+        return lm15.Message.user(message_parts(pieces or [Content(".")], self.separator))
 
     def _field(self, signature: Signature, name: str, value: Any, tags: tuple[str, ...]) -> Content:
         content = value if isinstance(value, Content) else Content(value if isinstance(value, str) else _json(value))
@@ -105,9 +105,6 @@ class _TextAdapter(dspy.Adapter):  # type: ignore[misc]
 
     def pattern(self, signature: Signature) -> str | None:
         return None
-
-    def with_choices(self, signature: Signature, pieces: list[Content]) -> list[Content]:
-        return pieces
 
     def preamble(self, signature: Signature) -> str:
         raise NotImplementedError
@@ -176,24 +173,18 @@ class LeanAdapter(_TextAdapter):
     It works for any signature whose outputs are `Literal` choices or one-line strings.
     """
 
-    stable = ("rubric", "rules", "tools")
+    stable = ("rubric", "rules", "tools", "labels")
 
     def wrap(self, signature: Signature, name: str, text: str) -> str:
         if name in ("knowledge", "request"):
             return text + "\n" * (name == "knowledge")
         title = "Answer with one of" if name == "labels" else _title(name)
-        return f"{title}:\n{text}" if name in self.stable or "\n" in text else f"{title}: {text}"
+        return f"{title}:\n{text}" if name in ("rubric", "rules", "tools") or "\n" in text else f"{title}: {text}"
 
     def preamble(self, signature: Signature) -> str:
-        return str(signature.instructions)
-
-    def with_choices(self, signature: Signature, pieces: list[Content]) -> list[Content]:
-        kinds = [
-            field.annotation for field in signature.output_fields.values() if get_origin(field.annotation) is Literal
-        ]
-        if len(kinds) != 1:
-            return pieces
-        return [*pieces[:-1], Content(f"Answer with one of: {', '.join(map(str, get_args(kinds[0])))}"), *pieces[-1:]]
+        kinds = [f.annotation for f in signature.output_fields.values() if get_origin(f.annotation) is Literal]
+        choices = f"\n\nAnswer with one of: {', '.join(map(str, get_args(kinds[0])))}" if len(kinds) == 1 else ""
+        return f"{signature.instructions}{choices}"
 
     def pattern(self, signature: Signature) -> str:
         return "\\n".join(

@@ -152,9 +152,15 @@ class _Program:
         return Case(CaseInput(text, id_), self._labels[fold(answer)], votes, str(example.get("rationale") or ""))
 
     def with_knowledge(self, knowledge: Knowledge) -> dspy.Module:
-        program, text = self._student.deepcopy(), as_text(knowledge.for_agent(DEFAULT_QUEUE, self.lean))
-        for predictor in program.predictors() if text else ():
-            predictor.signature = predictor.signature.with_instructions(f"{predictor.signature.instructions}\n\n{text}")
+        program = self._student.deepcopy()
+        for predictor in program.predictors():
+            signature, text = predictor.signature, knowledge.for_agent(DEFAULT_QUEUE, self.lean)
+            if self.lean and len(signature.input_fields) == 1 and self._field in signature.output_fields:
+                [name], (examples, text) = signature.input_fields, knowledge.for_small_model(DEFAULT_QUEUE)
+                demos = [dspy.Example({name: as_text(kind), self._field: label}) for kind, label in examples]
+                predictor.demos = [*predictor.demos, *demos]
+            if text:
+                predictor.signature = signature.with_instructions(f"{signature.instructions}\n\n{as_text(text)}")
         return program
 
     def _runnable(self, knowledge: Knowledge) -> dspy.Module:
