@@ -93,9 +93,11 @@ def _quietly(studio: Studio) -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def gepa(studio: Studio, train: Sequence[Case], budget: int, validation_share: float = 1 / 12, minibatch: int = 8) -> Knowledge:
+def gepa(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
+    """Its validation size and minibatch were the best of three settings on tuning seeds. A small model reads fewer."""
+    minibatch = 8 if studio.models.reflect.role.lean else 20
     cases = interleaved(train, studio.settings.seed)
-    size = min(len(cases) // 2, max(int(budget * validation_share), 20))
+    size = min(len(cases) // 2, max(budget // 12, 20))
     by_id, ledger = {case.id: case for case in cases}, studio.models.ledger
 
     def metric(gold: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:

@@ -28,5 +28,6 @@ def measured(name: str, key: str, measure: Callable[[], Json], folder: Path = RE
     """The stored row, or a new measurement. Delete a row or its file to measure again."""
     if key not in read(name, folder):
         row = measure()
+        folder.mkdir(parents=True, exist_ok=True)
         save(name, {**read(name, folder), key: row}, folder)
     return read(name, folder)[key]

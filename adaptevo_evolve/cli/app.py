@@ -31,7 +31,7 @@ def _start(version: Annotated[bool, typer.Option("--version", callback=_print_ve
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # cut-off replies are counted, not warned about
 
 
-def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
+def with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
         try:
@@ -65,7 +65,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 for _command in (*tasks.app.registered_commands, *runs.app.registered_commands, *results.app.registered_commands):
     assert _command.callback
-    app.command(_command.name)(_with_exit_codes(_command.callback))
+    app.command(_command.name)(with_exit_codes(_command.callback))
 
 
 def main() -> None:

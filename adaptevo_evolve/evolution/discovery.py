@@ -9,7 +9,7 @@ from ..guidance.knowledge import Knowledge
 from ..task.types import Case
 from .workbench import Workbench
 
-ENOUGH_MISTAKES = 10
+ENOUGH_MISTAKES = 20
 MOST_CASES_A_ROUND = 400
 JUDGED_A_ROUND = 8
 SOUND_PROCESS = 0.6
@@ -45,6 +45,7 @@ class Group:
 class Survey:
     groups: list[Group]
     right: list[Attempt]
+    cases: int
 
 
 class Discovery:
@@ -71,7 +72,7 @@ class Discovery:
                 break
         usual = [attempt for case in seen if (attempt := self._usual(case, knowledge))]
         right = [attempt for attempt in usual if bench.objective.is_right(attempt.case, attempt.trajectory)]
-        return Survey([*groups, *self._unsound(right)], right)
+        return Survey([*groups, *self._unsound(right)], right, len(seen))
 
     def _recurring(self, cases: list[Case], knowledge: Knowledge) -> list[Group]:
         """Spend repeats and the support judge only on mistakes that could form a group."""

@@ -104,6 +104,8 @@ class Gate:
     def test(self, panel: Sequence[Case], observe: Observe) -> Verdict:
         alpha = self.alpha_left * SPENT_A_TEST
         evidence = Evidence()
+        if not panel:
+            return Verdict("rejected", "no validation case is affected by it", evidence, alpha)
         passed = self._race(panel, observe, evidence, alpha)
         verdict = self._verdict(panel, observe, evidence, alpha, passed)
         if verdict.status != "accepted":

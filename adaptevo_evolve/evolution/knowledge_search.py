@@ -19,6 +19,7 @@ from .workbench import Workbench
 FEW_CASES = 60
 MOST_VALIDATION_CASES = 1000
 PATIENCE = 3
+PROVABLE = 1.5
 
 
 def discovery_and_validation(train: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
@@ -42,7 +43,8 @@ class KnowledgeSearch:
         on_accept: Callable[[Knowledge], None],
     ) -> None:
         settings = bench.settings
-        self.proven = self.draft = start
+        self.proven = self.draft = self._surviving = start
+        self._pending: list[Runner] = []
         self.discovery_cases, self.validation = discovery_and_validation(
             train, settings.validation_share, settings.seed
         )
@@ -55,18 +57,29 @@ class KnowledgeSearch:
 
     def run(self) -> str:
         """Return why the search ended."""
-        idle = 0
+        reason, idle = f"all {self._bench.settings.rounds} rounds were run", 0
         for self._round in range(1, self._bench.settings.rounds + 1):  # noqa: B020
             survey = self.discovery.survey(self.draft)
             if not (groups := self.proposer.choose(survey, self.draft)):
-                return "no mistake recurs on trusted references"
+                reason = "no mistake recurs on trusted references"
+                break
             self._say("studying " + ", ".join(f"{group.describe()} ({len(group.attempts)})" for group in groups))
-            bundles = self.proposer.propose(groups, survey, self.draft, self._round)
-            candidate = self._best(bundles, groups, survey)
-            idle = 0 if candidate and self._validate(candidate) else idle + 1
-            if idle == PATIENCE:
-                return f"{PATIENCE} rounds in a row proved nothing"
-        return f"all {self._round} rounds were run"
+            best = self._best(self.proposer.propose(groups, survey, self.draft, self._round), groups, survey)
+            if best:
+                self.draft = best.knowledge
+                self._pending.append(best)
+            progressed = self._validate() if self._is_worth_validating() else bool(best)
+            if (idle := 0 if progressed else idle + 1) == PATIENCE:
+                reason = f"{PATIENCE} rounds in a row brought no gain"
+                break
+        if self._pending:
+            self._validate()
+        return reason
+
+    def _is_worth_validating(self) -> bool:
+        """A test costs calls and alpha, so it waits until the panel could prove the gain that the trials promise."""
+        promised = sum(runner.gain for runner in self._pending)
+        return promised > (PROVABLE / len(self.validation) ** 0.5 if self._bench.settings.gate else 0)
 
     def _best(self, bundles: list[list[Edit]], groups: list[Group], survey: Survey) -> Runner | None:
         runners = list({runner.knowledge: runner for runner in map(self._runner, bundles)}.values())
@@ -76,7 +89,7 @@ class KnowledgeSearch:
         few = len(self.validation) < FEW_CASES
         trial = Trial(self._bench, self.draft, groups, survey, lambda case: not few or case.id in self.proposer.shown)
         best = trial.race(runners)
-        if 0 < len(useful := trial.useful_edits(best)) < len(best.edits):
+        if 0 < len(useful := trial.useful_edits(best, self._runner)) < len(best.edits):
             runners.append(trial.race([self._runner(useful)]))
             best = max(runners[-1], best, key=lambda runner: runner.rank)
         for runner in runners:
@@ -103,20 +116,23 @@ class KnowledgeSearch:
                 kept.append(edit)
         return Runner(kept, apply(self.draft, kept, self._used_ids))
 
-    def _validate(self, candidate: Runner) -> bool:
-        if not self._bench.settings.gate:
-            self._accept(candidate, Verdict("accepted", "the gate is off, so this is unproven", Evidence(), 1.0))
-            return True
-        verdict = self._gate.test(self._panel(candidate), partial(self._bench.pairs, self.proven, candidate.knowledge))
+    def _validate(self) -> bool:
+        """Put the draft to the gate, and return whether it survived."""
+        candidate = Runner([edit for runner in self._pending for edit in runner.edits], self.draft)
+        self._pending = []
+        if self._bench.settings.gate:
+            verdict = self._gate.test(self._panel(candidate), partial(self._bench.pairs, self.proven, self.draft))
+        else:
+            verdict = Verdict("accepted", "the gate is off, so this is unproven", Evidence(), 1.0)
         if verdict.status == "accepted":
             self._accept(candidate, verdict)
-            return True
-        self._report(candidate, verdict)
+        else:
+            self._report(candidate, verdict)
         if verdict.status == "rejected":
             self.proposer.remember(candidate.edits, verdict.reason)
-        else:
-            self.draft = candidate.knowledge
-        return False
+            self.draft = self._surviving
+        self._surviving = self.draft
+        return verdict.status != "rejected"
 
     def _panel(self, candidate: Runner) -> list[Case]:
         """With few cases, discovery cases that the proposer never saw serve as well. Unchanged queues are left out."""

@@ -15,7 +15,7 @@ from .discovery import Attempt, Discovery, Group, Survey
 from .edits import Edit, refusal
 from .workbench import Workbench
 
-GROUPS_A_ROUND = 4
+GROUPS_A_ROUND = 6
 MISTAKES_SHOWN = 6
 CONTRASTS_SHOWN = 2
 REJECTIONS_SHOWN = 6

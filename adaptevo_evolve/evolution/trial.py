@@ -1,8 +1,8 @@
-"""A cheap trial on discovery cases, which picks the one candidate worth the gate's time."""
+"""A cheap trial on discovery cases, which picks and trims the one candidate worth the gate's time."""
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from ..guidance.knowledge import Entry, Knowledge
@@ -14,7 +14,7 @@ from .gate import Evidence, Pair
 from .workbench import Workbench
 
 MOST_MISTAKES = 24
-MOST_RIGHT = 24
+MOST_RIGHT = 32
 HEAT = 16
 
 
@@ -27,6 +27,7 @@ class Runner:
 
     @property
     def gain(self) -> float:
+        """An optimistic estimate of the gain over the draft, on cases at large."""
         return sum(self.evidence.changes())
 
     @property
@@ -43,29 +44,20 @@ class Trial:
     """Its cases chose the edits, so it flatters them. It proves nothing; it only saves validation calls."""
 
     def __init__(
-        self,
-        bench: Workbench,
-        draft: Knowledge,
-        groups: Sequence[Group],
-        survey: Survey,
-        usable: Callable[[Case], bool],
+        self, bench: Workbench, draft: Knowledge, groups: Sequence[Group], survey: Survey, usable: Callable[[Case], bool]
     ) -> None:
         self._bench, self._draft = bench, draft
-        chance = random.Random(bench.settings.seed)
-        wrong = [attempt.case for group in groups for attempt in group.attempts if usable(attempt.case)]
-        taken, at_risk = {case.id for case in wrong}, {(group.queue, group.predicted) for group in groups}
-        queues = {group.queue for group in groups}
-        right = [a.case for a in survey.right if usable(a.case) and a.case.queue in queues and a.case.id not in taken]
-        chance.shuffle(right)
-        if bench.repeats > 1:
-            # Reruns flip some right answers whatever the edit, so look only where an edit is likely to do harm.
-            right = sorted(right, key=lambda case: (case.queue, case.label) not in at_risk)[: max(len(wrong) // 2, 6)]
+        self._explain = bench.objective.name == "reward"
         self._right = {attempt.case.id for attempt in survey.right}
-        self._scale: dict[str, float] = {}
+        studied = [attempt.case for group in groups for attempt in group.attempts if usable(attempt.case)]
+        taken, queues = {case.id for case in studied}, {group.queue for group in groups}
+        right = [a.case for a in survey.right if usable(a.case) and a.case.queue in queues and a.case.id not in taken]
+        random.Random(bench.settings.seed).shuffle(right)
+        self._share: dict[str, float] = {}
         cases = []
-        for stratum, most in ((interleaved(wrong, 0), MOST_MISTAKES), (right, MOST_RIGHT)):
+        for stratum, most in ((interleaved(studied, 0), MOST_MISTAKES), (right, MOST_RIGHT)):
             cases += stratum[:most]
-            self._scale.update((case.id, max(len(stratum) / most, 1)) for case in stratum[:most])
+            self._share.update((case.id, max(len(stratum) / most, 1) / survey.cases) for case in stratum[:most])
         self._cases = interleaved(cases, bench.settings.seed)
 
     def race(self, runners: list[Runner]) -> Runner:
@@ -73,38 +65,55 @@ class Trial:
         start = 0
         while start < len(self._cases):
             end = start + HEAT if len(runners) > 1 else len(self._cases)
-            self._run(runners, self._cases[start:end])
+            self._run([(runner, self._cases[start:end]) for runner in runners])
             runners = sorted(runners, key=lambda runner: runner.rank, reverse=True)[: (len(runners) + 1) // 2]
             start = end
         return runners[0]
 
-    def useful_edits(self, runner: Runner) -> list[Edit]:
-        def gain(entry: Entry) -> float:
-            pairs = (pair for [pair] in runner.evidence.pairs.values())
-            return sum(p.weight * p.change for p in pairs if is_behind(entry, p.case, p.label_after, p.change > 0))
+    def useful_edits(self, runner: Runner, runner_for: Callable[[list[Edit]], Runner]) -> list[Edit]:
+        """Drop an edit that fixed nothing. Rerun without one that may have broken a case, to see if it is to blame."""
+        moved = [pair for [pair] in runner.evidence.pairs.values() if pair.right_after != pair.right_before]
+        useless, suspects = [], {}
+        for edit in runner.edits:
+            own = [pair for pair in moved if self._may_have_moved(edit, pair)]
+            if any(pair.right_before for pair in own):
+                suspects[edit] = runner_for([other for other in runner.edits if other != edit]), own
+            elif not own and edit.entry and edit.entry.confused_with:  # otherwise it is not there to fix a label
+                useless.append(edit)
+        self._run([(without, [pair.case for pair in own]) for without, own in suspects.values()])
+        for edit, (without, own) in suspects.items():
+            if without.gain >= sum(pair.weight * pair.change for pair in own):
+                useless.append(edit)
+        return [edit for edit in runner.edits if edit not in useless]
 
-        # An entry that is confused with nothing guards cases that are already right, so it has none to fix.
-        return [e for e in runner.edits if e.entry is None or gain(e.entry) > (0 if e.entry.confused_with else -1e-9)]
+    def _may_have_moved(self, edit: Edit, pair: Pair) -> bool:
+        removed = [entry.label for entry in self._draft.entries if entry.id in edit.targets]
+        if removed and (pair.right_after or pair.case.label in removed):
+            return True
+        return bool(edit.entry and is_behind(edit.entry, pair.case, pair.label_after, pair.right_after))
 
-    def _run(self, runners: list[Runner], cases: list[Case]) -> None:
-        bench = self._bench
-        explain = bench.objective.name == "reward"
-        bench.rollouts.get_many(
-            [(case, r.knowledge, 0) for r in runners for case in cases], "Trying candidates", explain
-        )
-        baselines = [self._baseline(case) for case in cases]
-        for runner in runners:
-            done = bench.rollouts.get(cases, runner.knowledge, explain=explain)
-            for case, new, after, before in zip(
-                cases, done, bench.objective.scores(cases, done), baselines, strict=True
-            ):
-                weight, right = bench.weight(case) * self._scale[case.id], bench.objective.is_right(case, new)
-                runner.evidence.add([Pair(case, weight, before, after, case.id in self._right, right, new.label)])
+    def _run(self, heats: list[tuple[Runner, list[Case]]]) -> None:
+        """Chance flips must not hide a gain: a case is broken only if a rerun agrees and some edit could be why."""
+        bench, right = self._bench, self._bench.objective.is_right
+        jobs = [(runner, case) for runner, cases in heats for case in cases]
+        cases = [case for _, case in jobs]
+        first = bench.rollouts.get_many([(c, r.knowledge, 0) for r, c in jobs], "Trying candidates", self._explain)
+        again = [int(case.id in self._right and not right(case, done)) for case, done in zip(cases, first, strict=True)]
+        wanted = [(case, runner.knowledge, index) for (runner, case), index in zip(jobs, again, strict=True)]
+        last = bench.rollouts.get_many(wanted, "Trying candidates", self._explain)
+        for (runner, case), done, after in zip(jobs, last, bench.objective.scores(cases, last), strict=True):
+            weight, was_right = bench.weight(case) * self._share[case.id], case.id in self._right
+            pair = Pair(case, weight, self._baseline(case), after, was_right, right(case, done), done.label)
+            explained = any(self._may_have_moved(edit, pair) for edit in runner.edits)
+            if was_right and bench.repeats > 1 and not self._explain and (pair.right_after or not explained):
+                pair = replace(pair, after=pair.before, right_after=True)
+            runner.evidence.add([pair])
+        for runner, _ in heats:
             runner.abandons = runner.evidence.abandoned(bench.objective.kind)
 
     def _baseline(self, case: Case) -> float:
         bench = self._bench
         known = bench.rollouts.known(case, self._draft, bench.repeats)
-        if bench.objective.name == "reward":
+        if self._explain:
             known = bench.rollouts.get([case], self._draft, explain=True)
         return fmean(score or 0 for score in bench.objective.scores([case] * len(known), known))

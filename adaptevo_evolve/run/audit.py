@@ -20,6 +20,7 @@ from .studio import Studio, open_journal, open_studio
 from .testing import spending
 
 MOST_GAPS = 10
+NO_MODEL = "none/votes-alone"  # never called
 Json = dict[str, Any]
 
 
@@ -43,6 +44,8 @@ def audit(
     **options: Any,
 ) -> Json:
     """Return `references`, the most doubtful first, and `gaps`. Doubt is 1 - the reference's share of the votes x support."""
+    if model is None and options.get("support_judge") is False:
+        model = NO_MODEL
     plan = make_plan(task, model, **options)
     with open_journal(journal) as record, open_studio(plan, progress or Progress(), record) as studio:
         studio.confidence.judge(plan.task.cases)

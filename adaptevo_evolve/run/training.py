@@ -50,7 +50,7 @@ class TrainingStages(Stages):
                 self.evolve()
             elif training.configuration == "ca-grpo-knowledge" and last:
                 self.evolve(rubric=False)
-        self.outcome["knowledge"] = f"all {training.stages} training stages were run"
+        self.outcome["knowledge"] = "every training stage was run"
 
     def _train(self, training: TrainSettings) -> str:
         studio, ledger = self.studio, self.studio.models.ledger

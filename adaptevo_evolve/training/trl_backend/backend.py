@@ -93,7 +93,7 @@ def _config(stage: Stage, options: dict[str, Any]) -> Any:
         "seed": stage.seed,
         "use_cpu": not gpu,
         "bf16": gpu and torch.cuda.is_bf16_supported(),
-        "gradient_checkpointing": gpu,
+        "activation_checkpointing": gpu,
         "disable_dropout": True,
         "logging_steps": 1,
         "save_steps": 5,

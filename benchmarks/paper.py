@@ -1,0 +1,75 @@
+"""The paper's six configurations in miniature, really trained, on noisy votes.
+
+No model this small can judge process, so the judge is a function. The task's needed check is known: look the item
+up in a catalogue, and follow what it says.
+"""
+
+import csv
+import random
+import shutil
+from pathlib import Path
+
+import adaptevo_evolve as api
+
+from .arena import brief
+from .data import write_task
+from .real import DEMO
+from .store import SMALL, WORK, Json, measured
+
+CONFIGURATIONS = ("base", "grpo", "grpo-confident", "ca-grpo", "ca-grpo-knowledge", "adaptevo")
+NOISE = 0.3
+SHELVES = {"allowed": "household goods", "animal": "living creature", "food": "perishable", "medicine": "pharmacy product"}
+_SETTINGS = """pass_label = "allowed"
+[tools.catalogue]
+column = "catalogue"
+description = "Says what the item is."
+[evolve]
+objective = "balanced"
+support_judge = false
+evolve_rubric = false
+judge_function = "benchmarks.paper:judge"
+max_turns = 2
+rounds = 2
+[train]
+steps = 6
+group_size = 8
+learning_rate = 5e-4"""
+
+
+def judge(trajectory: api.Trajectory, rubric: api.Rubric) -> dict[str, float]:
+    """It sees the trajectory and never the reference."""
+    found = [call.result.text for call in trajectory.calls if call.result.status == "found"]
+    checked, followed = float(bool(found)), float(SHELVES[trajectory.label] in found)
+    scores = {"factual_grounding": checked, "evidence_coverage": checked, "tool_use": checked}
+    return {**scores, "rule_fidelity": followed, "decision_consistency": followed}
+
+
+def _task(folder: Path) -> Path:
+    """Each training vote is wrong with chance `NOISE`. Out of period, food is allowed."""
+    chance, cases = random.Random(0), []
+    with (DEMO / "cases.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            others = [label for label in SHELVES if label != row["label"]]
+            votes = [chance.choice(others) if chance.random() < NOISE else row["label"] for _ in range(4)]
+            noisy = {"label": votes[0], "votes": votes} if row["split"] == "train" else {}
+            cases.append({**row, "catalogue": SHELVES[row["label"]], **noisy})
+    rules = (DEMO / "rules.md").read_text("utf-8")
+    later = [{**c, "label": "allowed" if c["label"] == "food" else c["label"]} for c in cases if c["split"] == "test"]
+    changed = rules.replace("Perishable goods need a hygiene licence.", "No longer used: perishable goods are allowed.")
+    return write_task(folder, rules, cases, _SETTINGS, (changed, later[:50]))
+
+
+def table() -> None:
+    task, _loaded = _task(WORK / "tasks" / "paper"), api.language_model(SMALL)
+    for name in CONFIGURATIONS:
+
+        def run(name: str = name) -> Json:
+            out = WORK / f"paper-{name}"
+            if not (out / "settings.json").exists():
+                shutil.rmtree(out, ignore_errors=True)
+                api.train(task, SMALL, out=out, configuration=name)
+            summary = api.resume(out).summary
+            return {"entries": summary["knowledge"]["entries"], **brief(summary)}
+
+        row = measured("paper", name, run)
+        print(name, row["test"]["after"], row["later"]["changed"]["after"], flush=True)
