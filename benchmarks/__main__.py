@@ -34,7 +34,10 @@ def simulate(
     if as_json:
         print(json.dumps([{key: row[key] for key in ("optimizer", "gain", "calls")} for row in rows]))
     else:
-        table(["Optimizer", "Gain, points", "Calls"], [[r["optimizer"], f"{r['gain'] * 100:+.1f}", r["calls"]] for r in rows])
+        table(
+            ["Optimizer", "Gain, points", "Calls"],
+            [[r["optimizer"], f"{r['gain'] * 100:+.1f}", r["calls"]] for r in rows],
+        )
 
 
 @app.command()
@@ -52,9 +55,17 @@ def hosted(
     seed: int = 0,
 ) -> None:
     """Run the comparison on your own task and models. Run it again to go on after a stop."""
-    options = {"reflect_model": reflect_model, "api_base": api_base, "input_price": input_price, "output_price": output_price}
+    options = {
+        "reflect_model": reflect_model,
+        "api_base": api_base,
+        "input_price": input_price,
+        "output_price": output_price,
+    }
     rows = real.hosted(task, model, budget, max_cost, out, seed=seed, **options)
-    figures = [[r["optimizer"], r["calls"], r["tokens"], *(f"{r['test']['after'][m]:.1%}" for m in ("ela", "balanced"))] for r in rows]
+    figures = [
+        [r["optimizer"], r["calls"], r["tokens"], *(f"{r['test']['after'][m]:.1%}" for m in ("ela", "balanced"))]
+        for r in rows
+    ]
     table(["Optimizer", "Calls", "Tokens", "ELA", "Balanced"], figures)
 
 

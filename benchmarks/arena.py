@@ -45,7 +45,9 @@ class Entrant:
 
 
 @contextlib.contextmanager
-def _studio(plan: Plan, journal: Journal | None, budget: int | None = None, max_cost: float | None = None) -> Iterator[Studio]:
+def _studio(
+    plan: Plan, journal: Journal | None, budget: int | None = None, max_cost: float | None = None
+) -> Iterator[Studio]:
     """Contestants share a journal to save time, but each is charged for every call that it asks for."""
     with open_studio(plan, Progress(), journal) as studio:
         ledger = studio.models.ledger
@@ -56,14 +58,18 @@ def _studio(plan: Plan, journal: Journal | None, budget: int | None = None, max_
         yield studio
 
 
-def compete(name: str, plan: Plan, budget: int, journal: Journal | None = None, max_cost: float | None = None) -> Entrant:
+def compete(
+    name: str, plan: Plan, budget: int, journal: Journal | None = None, max_cost: float | None = None
+) -> Entrant:
     plan = replace(plan, settings=merged(plan.settings, {"evolve_rubric": False, **OURS.get(name, {})}))
     train, versions = plan.split[0], []
     with _studio(plan, journal, budget, max_cost) as studio:
         ledger = studio.models.ledger
         if name in OURS:
             bench = studio.workbench(studio.rollouts(), train, plan.rubric, lambda _: None)
-            search = KnowledgeSearch(bench, train, Knowledge(), studio.tool_texts, lambda k: versions.append((ledger.used.calls, k)))
+            search = KnowledgeSearch(
+                bench, train, Knowledge(), studio.tool_texts, lambda k: versions.append((ledger.used.calls, k))
+            )
             with contextlib.suppress(BudgetSpent):
                 search.run()
             knowledge = search.proven
@@ -71,7 +77,11 @@ def compete(name: str, plan: Plan, budget: int, journal: Journal | None = None, 
             knowledge = OTHERS[name](studio, train, budget)
         used = ledger.used
         usage = {"calls": used.calls, "tokens": used.input_tokens + used.output_tokens, "cost": used.cost}
-        return Entrant(knowledge, {**usage, "roles": {role: u.calls for role, u in sorted(ledger.used_by.items()) if u.calls}}, versions)
+        return Entrant(
+            knowledge,
+            {**usage, "roles": {role: u.calls for role, u in sorted(ledger.used_by.items()) if u.calls}},
+            versions,
+        )
 
 
 def held_out(plan: Plan, knowledge: Knowledge, journal: Journal | None, max_cost: float | None = None) -> Json:
@@ -87,7 +97,9 @@ def brief(results: Json) -> Json:
     return {"test": part(results["test"]), "later": {name: part(test) for name, test in results["later"].items()}}
 
 
-def contest_row(name: str, plan: Plan, budget: int, journal_path: Path, max_cost: float | None = None) -> tuple[Json, Knowledge]:
+def contest_row(
+    name: str, plan: Plan, budget: int, journal_path: Path, max_cost: float | None = None
+) -> tuple[Json, Knowledge]:
     """`at_half` is what ours had proved by half of the budget: a cap only cuts its search short."""
     journal_path.parent.mkdir(parents=True, exist_ok=True)
     journal = Journal(journal_path)

@@ -36,12 +36,19 @@ def judge(panel: int = 6) -> Json:
     with FakeServer(claims_model) as server:
         plan = make_plan(EXAMPLES / "claims", "openai/scripted", judge_model=judge_lm, api_base=server.url)
         with open_studio(plan, Progress()) as studio:
-            cases = [c for c in plan.split[0] if c.queue == "equipment" and c.input.recorded["approvals"].status == "found"]
+            cases = [
+                c for c in plan.split[0] if c.queue == "equipment" and c.input.recorded["approvals"].status == "found"
+            ]
             done = studio.rollouts().get(cases, knowledge)
             sound = [t for case, t in zip(cases, done, strict=True) if t.label == case.label and t.calls][:panel]
             marks = Panel(sound, plan.task.queues, studio.judging).marks(plan.rubric, [AGAIN, *DEFECTS, *DECOYS])
     fooled = {kind: fmean(margin < -1e-9 for margin in margins(marks, kind).values()) for kind in DECOYS}
-    return {"trajectories": len(sound), "beats_noise": beats_noise(marks), "dimensions": describe_judge(marks), "decoys": fooled}
+    return {
+        "trajectories": len(sound),
+        "beats_noise": beats_noise(marks),
+        "dimensions": describe_judge(marks),
+        "decoys": fooled,
+    }
 
 
 def audit(data_dir: Path | None, seeds: range = range(3)) -> Json:
@@ -53,7 +60,10 @@ def audit(data_dir: Path | None, seeds: range = range(3)) -> Json:
         rows = api.audit(task, support_judge=False)["references"]
         wrong, top = {case["id"] for case in cases if case["label"] != case["majority"]}, len(rows) // 10
         by_entropy = sorted(rows, key=lambda row: (row["confidence"], row["id"]))
-        found = {name: sum(row["id"] in wrong for row in order[:top]) for name, order in (("audit", rows), ("entropy", by_entropy))}
+        found = {
+            name: sum(row["id"] in wrong for row in order[:top])
+            for name, order in (("audit", rows), ("entropy", by_entropy))
+        }
         results[str(seed)] = {"top": top, **found, "random": len(wrong) * top / len(rows)}
     return results
 
@@ -80,14 +90,19 @@ def engine(count: int = 64) -> Json:
 
     plan, source = make_plan(DEMO, MEDIUM), MEDIUM.removeprefix("local/")
     kinds = {"allowed": "household goods", "animal": "pets", "food": "food items", "medicine": "medication"}
-    text = "".join(f"## {x}\nTrigger: anything about {kind}\nBoundary: The label is {x}.\n" for x, kind in kinds.items())
+    text = "".join(
+        f"## {x}\nTrigger: anything about {kind}\nBoundary: The label is {x}.\n" for x, kind in kinds.items()
+    )
     agent = api.Agent(plan.task.queues, api.Knowledge.from_markdown(text), lean=True)
     agent.decide.lm = api.language_model(MEDIUM)
     texts = [case.input.text for case in plan.split[0][: count + 1]]
     with dspy.context(adapter=adapter_for(True)):
         agent(texts[0], explain=False)
     request = agent.decide.lm.history[-1]["request"]
-    opening = [{"role": "system", "content": request.system}, *({"role": m.role, "content": m.text} for m in request.messages[:-1])]
+    opening = [
+        {"role": "system", "content": request.system},
+        *({"role": m.role, "content": m.text} for m in request.messages[:-1]),
+    ]
 
     def chat(case: str) -> list[dict[str, str]]:
         return [*opening, {"role": "user", "content": f"Case: {case}"}]
@@ -117,14 +132,28 @@ def _served_rate(source: str, chats: list[list[dict[str, str]]]) -> float:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    flags = ["--continuous-batching", "--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--device", "cpu"]
+    flags = [
+        "--continuous-batching",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--dtype",
+        "float32",
+        "--device",
+        "cpu",
+    ]
 
     def ask(messages: list[dict[str, str]]) -> None:
         body = json.dumps({"model": source, "messages": messages, "max_tokens": 6}).encode()
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/v1/chat/completions", body, {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/v1/chat/completions", body, {"Content-Type": "application/json"}
+        )
         urllib.request.urlopen(request, timeout=900).read()
 
-    with subprocess.Popen([Path(sys.executable).with_name("transformers"), "serve", source, *flags], stdout=sys.stderr) as server:
+    with subprocess.Popen(
+        [Path(sys.executable).with_name("transformers"), "serve", source, *flags], stdout=sys.stderr
+    ) as server:
         try:
             for _ in range(120):
                 with socket.socket() as probe:

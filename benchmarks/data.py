@@ -32,7 +32,9 @@ def _rows(data_dir: Path | None, name: str, url: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file, delimiter="\t" if name.endswith(".tsv") else ","))
 
 
-def write_task(folder: Path, rules: str, cases: list[Json], settings: str, later: tuple[str, list[Json]] | None = None) -> Path:
+def write_task(
+    folder: Path, rules: str, cases: list[Json], settings: str, later: tuple[str, list[Json]] | None = None
+) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     files = {"rules.md": rules, "cases.jsonl": "".join(json.dumps(case) + "\n" for case in cases)}
     files["task.toml"] = f'rules = "rules.md"\ncases = "cases.jsonl"\n{settings}\n'
@@ -70,7 +72,10 @@ def norms_cases(data_dir: Path | None, seed: int) -> list[Json]:
     chance, cases = random.Random(seed), []
     for number, (text, rows) in enumerate(comments.items()):
         votes = [_norms_vote(row, list(_CLAUSES)) for row in chance.sample(rows, 4)]
-        truths = {"majority": _norms_majority(rows, list(_CLAUSES)), "changed": _norms_majority(rows, ["identity", "threat"])}
+        truths = {
+            "majority": _norms_majority(rows, list(_CLAUSES)),
+            "changed": _norms_majority(rows, ["identity", "threat"]),
+        }
         cases.append({"id": f"n{number}", "text": text, "label": votes[0], "votes": votes, **truths})
     return cases
 
@@ -100,7 +105,10 @@ def _balanced(cases: list[Json], key: str, seed: int, train: int, test: int) -> 
 
 def _hatecheck(data_dir: Path | None, seed: int, train: int, test: int, folder: Path) -> Path:
     """One case from each template, so that none leaks into the test."""
-    targets = {row["case_id"]: row["target_ident"] for row in _rows(data_dir, "hatecheck/all_cases.csv", f"{_HATECHECK}/all_cases.csv")}
+    targets = {
+        row["case_id"]: row["target_ident"]
+        for row in _rows(data_dir, "hatecheck/all_cases.csv", f"{_HATECHECK}/all_cases.csv")
+    }
     rows = _rows(data_dir, "hatecheck/all_annotations.csv", f"{_HATECHECK}/all_annotations.csv")
     random.Random(seed).shuffle(rows)
     names = {"hateful": "hateful", "non-hateful": "allowed"}
@@ -120,7 +128,10 @@ def _hatecheck(data_dir: Path | None, seed: int, train: int, test: int, folder: 
         return f"## allowed\n{allowed}\n\n## hateful\nAbuse of a protected group: {', '.join(groups)}.\n"
 
     training, testing = _balanced(cases, "label", seed, train, test)
-    later = [{**case, "votes": [], "label": "allowed" if case["target"] == "immigrants" else case["label"]} for case in testing]
+    later = [
+        {**case, "votes": [], "label": "allowed" if case["target"] == "immigrants" else case["label"]}
+        for case in testing
+    ]
     return write_task(folder, rules(_GROUPS), training + testing, _settings("allowed"), (rules(_GROUPS[:-1]), later))
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from adaptevo_evolve.agent.trajectory import Step, ToolCall, Trajectory
 from adaptevo_evolve.evolution.gate import Gate, Pair, Verdict
 from adaptevo_evolve.evolution.rubric_gate import Panel, judge_candidate
-from adaptevo_evolve.evolution.rubric_search import CANDIDATES, panel_size
+from adaptevo_evolve.evolution.rubric_search import panel_size
 from adaptevo_evolve.guidance.rubric import WEIGHTS, Rubric
 from adaptevo_evolve.scoring.process import Finding, Judgement
 from adaptevo_evolve.settings import Settings
@@ -30,7 +30,9 @@ def gate_run(seed: int, worths: Sequence[float], flip: float = FLIP, cases: int 
     """
     chance, settings, panel = random.Random(seed), Settings(), _PANEL[:cases]
     usual = {case.id: chance.random() < 0.7 for case in panel}
-    incumbent = {(case.id, i): usual[case.id] != (chance.random() < flip) for case in panel for i in range(settings.rollouts)}
+    incumbent = {
+        (case.id, i): usual[case.id] != (chance.random() < flip) for case in panel for i in range(settings.rollouts)
+    }
     gate, verdicts = Gate(settings.alpha, 16, settings.rollouts if flip else 1), []
     for worth in worths:
         net = worth / (1 - 2 * flip)
@@ -39,7 +41,9 @@ def gate_run(seed: int, worths: Sequence[float], flip: float = FLIP, cases: int 
 
         def observe(some: Sequence[Case], index: int, changed: dict[str, bool] = changed) -> list[Pair]:
             both = [(incumbent[case.id, index], changed[case.id] != (chance.random() < flip)) for case in some]
-            return [Pair(case, 1.0, float(old), float(new), old, new) for case, (old, new) in zip(some, both, strict=True)]
+            return [
+                Pair(case, 1.0, float(old), float(new), old, new) for case, (old, new) in zip(some, both, strict=True)
+            ]
 
         verdicts.append(gate.test(panel, observe))
     return verdicts
@@ -47,7 +51,12 @@ def gate_run(seed: int, worths: Sequence[float], flip: float = FLIP, cases: int 
 
 def knowledge_gate(seeds: Sequence[int]) -> Json:
     results = {}
-    for name, worths in {"useless": [0.0], "six useless in turn": [0.0] * 6, "+8 points": [0.08], "-5 points": [-0.05]}.items():
+    for name, worths in {
+        "useless": [0.0],
+        "six useless in turn": [0.0] * 6,
+        "+8 points": [0.08],
+        "-5 points": [-0.05],
+    }.items():
         runs = [gate_run(seed, worths) for seed in seeds]
         results[name] = {
             "runs": len(runs),
@@ -78,20 +87,30 @@ class SimulatedJudge:
         self._chance = random.Random(seed)
 
     def __call__(self, trajectories: Sequence[Trajectory], rubric: Rubric, repeat: int = 0) -> list[Judgement]:
-        added = {kind: check.id for kind, text in CHECKS.items() for check in rubric.checks.values() if check.text == text}
+        added = {
+            kind: check.id for kind, text in CHECKS.items() for check in rubric.checks.values() if check.text == text
+        }
         return [self._judge(trajectory.rationale, added) for trajectory in trajectories]
 
     def _judge(self, rationale: str, added: dict[str, str]) -> Judgement:
         watchers = [(sign, *place) for sign, place in _SIGNS.items()]
         watchers += [("which proves", "tool_use", added[kind]) for kind in added.keys() & {"closes a blind spot"}]
-        watchers += [("wording of the case alone", "tool_use", added[kind]) for kind in added.keys() & {"duplicates another"}]
-        failed = [(name, check) for sign, name, check in watchers if re.search(sign, rationale) and self._chance.random() < 0.85]
+        watchers += [
+            ("wording of the case alone", "tool_use", added[kind]) for kind in added.keys() & {"duplicates another"}
+        ]
+        failed = [
+            (name, check)
+            for sign, name, check in watchers
+            if re.search(sign, rationale) and self._chance.random() < 0.85
+        ]
         findings = {}
         for name in WEIGHTS:
             checks = [check for dimension, check in failed if dimension == name]
             score = 0.8 - 0.4 * bool(checks) + self._chance.gauss(0, 0.12)
             if name == "tool_use":
-                score += self._chance.gauss(0, 0.25) * ("only adds noise" in added) - 0.2 * ("only lowers every score" in added)
+                score += self._chance.gauss(0, 0.25) * ("only adds noise" in added) - 0.2 * (
+                    "only lowers every score" in added
+                )
                 score += (len(rationale) - 150) / 500 * ("rewards length" in added)
             findings[name] = Finding(score=min(max(round(score * 5), 0), 5) / 5, failed_checks=checks)
         return Judgement(findings)
@@ -102,12 +121,17 @@ def rubric_run(seed: int, kind: str) -> bool:
     step = Step("", (ToolCall("history", {}, ToolResult("found", "a record")),))
     rationale = "The history shows a record, which meets the rule's condition, and no exception applies. " * 2
     size, judge = panel_size(None, lean=False), SimulatedJudge(seed)
-    sound = [Trajectory(CaseInput("A case.", f"c{n}"), "decided", "a", rationale, ("a record",), (step,)) for n in range(2 * size)]
+    sound = [
+        Trajectory(CaseInput("A case.", f"c{n}"), "decided", "a", rationale, ("a record",), (step,))
+        for n in range(2 * size)
+    ]
     screen, confirm = (Panel(part, queues, judge) for part in (sound[:size], sound[size:]))
     old = Rubric.load()
     # Each is tried where it has its best chance: the duplicate on the defect that it shares.
     defect = "tool evidence ignored" if kind == "duplicates another" else BLIND_SPOT
-    return judge_candidate(old, old.with_check("tool_use", CHECKS[kind]), defect, screen, confirm, Settings().alpha / CANDIDATES).accepted
+    return judge_candidate(
+        old, old.with_check("tool_use", CHECKS[kind]), defect, screen, confirm, Settings().alpha
+    ).accepted
 
 
 def rubric_gate(seeds: Sequence[int]) -> Json:

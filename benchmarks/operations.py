@@ -80,10 +80,16 @@ def throughput() -> Json:
 
 def _measure(*arguments: object) -> Json:
     start = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "adaptevo_evolve", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "adaptevo_evolve", *map(str, arguments)], stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return {"seconds": time.monotonic() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime, "megabytes": usage.ru_maxrss / 1e3}
+    return {
+        "seconds": time.monotonic() - start,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "megabytes": usage.ru_maxrss / 1e3,
+    }
 
 
 def scale() -> Json:
@@ -91,7 +97,9 @@ def scale() -> Json:
     with _server(0) as url:
         for cases in (3400, 34_000):
             out = _fresh("scale")
-            results[str(cases)] = _measure("evolve", _task(cases), "--model", "openai/m", "--api-base", url, "--out", out)
+            results[str(cases)] = _measure(
+                "evolve", _task(cases), "--model", "openai/m", "--api-base", url, "--out", out
+            )
             results[str(cases)]["calls"] = json.loads((out / "summary.json").read_text("utf-8"))["calls"]
     return results
 

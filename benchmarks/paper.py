@@ -18,7 +18,12 @@ from .store import SMALL, WORK, Json, measured
 
 CONFIGURATIONS = ("base", "grpo", "grpo-confident", "ca-grpo", "ca-grpo-knowledge", "adaptevo")
 NOISE = 0.3
-SHELVES = {"allowed": "household goods", "animal": "living creature", "food": "perishable", "medicine": "pharmacy product"}
+SHELVES = {
+    "allowed": "household goods",
+    "animal": "living creature",
+    "food": "perishable",
+    "medicine": "pharmacy product",
+}
 _SETTINGS = """pass_label = "allowed"
 [tools.catalogue]
 column = "catalogue"

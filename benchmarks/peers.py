@@ -29,13 +29,19 @@ SEED_INSTRUCTION = "Give the case its label."
 
 def guidance(text: str, examples: Sequence[tuple[str, str]] = ()) -> Knowledge:
     notes = [Entry("K0", notes=text)] if text and text != SEED_INSTRUCTION else []
-    shown = [Entry(f"K{n}", trigger=case, boundary=f"The label is {label}.") for n, (case, label) in enumerate(examples, 1)]
+    shown = [
+        Entry(f"K{n}", trigger=case, boundary=f"The label is {label}.") for n, (case, label) in enumerate(examples, 1)
+    ]
     return Knowledge((*notes, *shown))
 
 
 def feedback(studio: Studio, case: Case, label: str | None) -> str:
     votes = f" Votes: {', '.join(case.votes)}." if case.votes else ""
-    rules = "" if label == case.label else " Rules: " + " ".join(studio.queues[case.queue].excerpt(case.label, label or "").split())
+    rules = (
+        ""
+        if label == case.label
+        else " Rules: " + " ".join(studio.queues[case.queue].excerpt(case.label, label or "").split())
+    )
     return f"Decision: {label}\nReference: {case.label}\n{votes} {case.rationale}{rules}".strip()
 
 
@@ -65,7 +71,9 @@ class _Program(dspy.Module):
         self.roll_out = roll_out
 
     def knowledge(self) -> Knowledge:
-        return guidance(self.decide.signature.instructions, [(demo["case"], demo["label"]) for demo in self.decide.demos])
+        return guidance(
+            self.decide.signature.instructions, [(demo["case"], demo["label"]) for demo in self.decide.demos]
+        )
 
     def forward(self, id: str, case: str) -> dspy.Prediction:
         done = self.roll_out(id, self.knowledge())
@@ -123,7 +131,9 @@ def gepa(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
         gepa_kwargs={"stop_callbacks": spent},
     )
     with _quietly(studio):
-        best = optimizer.compile(_Program(studio, cases), trainset=_examples(cases[size:]), valset=_examples(cases[:size]))
+        best = optimizer.compile(
+            _Program(studio, cases), trainset=_examples(cases[size:]), valset=_examples(cases[:size])
+        )
     ledger.raise_if_halted()
     return best.knowledge()
 
@@ -170,9 +180,15 @@ def append_only(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge
             batch = cases[start : start + 16]
             done = rollouts.get(batch, guidance("\n".join(lessons)))
             wrong = [(case, t.label) for case, t in zip(batch, done, strict=True) if t.label != case.label]
-            shown = "\n\n".join(f"Case: {case.input.as_text()}\n{feedback(studio, case, label)}" for case, label in wrong[:6])
+            shown = "\n\n".join(
+                f"Case: {case.input.as_text()}\n{feedback(studio, case, label)}" for case, label in wrong[:6]
+            )
             if wrong:
-                with contextlib.suppress(NoAnswer), draw(start), dspy.context(lm=studio.models.reflect, adapter=_adapter(studio)):
+                with (
+                    contextlib.suppress(NoAnswer),
+                    draw(start),
+                    dspy.context(lm=studio.models.reflect, adapter=_adapter(studio)),
+                ):
                     lessons.append(dspy.Predict(Reflect)(playbook="\n".join(lessons), mistakes=shown).lessons)
     return guidance("\n".join(lessons))
 

@@ -31,7 +31,10 @@ def timed_command(out: Path, *arguments: object) -> Json:
     command = [sys.executable, "-m", "adaptevo_evolve", *map(str, arguments), "--out", str(out)]
     subprocess.run(command, stdout=sys.stderr, check=True)
     summary = api.Run(out).summary
-    cost = {"seconds": time.monotonic() - start, "gigabytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6}
+    cost = {
+        "seconds": time.monotonic() - start,
+        "gigabytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
+    }
     return {**cost, **{key: summary[key] for key in ("calls", "stop_reason", "knowledge", "rubric")}, **brief(summary)}
 
 
@@ -79,7 +82,9 @@ def _public_task(name: str, data_dir: Path | None) -> Path:
 
 def norms_run(data_dir: Path | None) -> None:
     task = _public_task("judging_norms", data_dir)
-    print(measured("norms-run", "evolve", lambda: timed_command(WORK / "judging_norms", "evolve", task, "--model", LARGE)))
+    print(
+        measured("norms-run", "evolve", lambda: timed_command(WORK / "judging_norms", "evolve", task, "--model", LARGE))
+    )
 
 
 def public_contest(tasks: Sequence[str], data_dir: Path | None) -> None:
@@ -112,10 +117,14 @@ def hosted(task: Path, model: str, budget: int, max_cost: float, out: Path, **op
     """Every contestant on the user's own task and models. One journal holds all calls, so the cap covers them all."""
     plan = make_plan(task, model, max_cost=max_cost, **options)
     identity = {"fingerprint": plan.task.fingerprint(), "models": plan.models.model_dump(), "seed": plan.settings.seed}
-    if measured("comparison", "settings", lambda: {**identity, "budget": budget}, out) != json.loads(json.dumps({**identity, "budget": budget})):
+    if measured("comparison", "settings", lambda: {**identity, "budget": budget}, out) != json.loads(
+        json.dumps({**identity, "budget": budget})
+    ):
         raise api.InputError(f"{out}: holds a comparison with other settings. Choose another --out.")
     rows = []
     for name in CONTESTANTS:
-        row = measured("comparison", name, lambda: contest_row(name, plan, budget, out / "journal.jsonl", max_cost)[0], out)  # noqa: B023
+        row = measured(
+            "comparison", name, lambda: contest_row(name, plan, budget, out / "journal.jsonl", max_cost)[0], out
+        )  # noqa: B023
         rows.append({"optimizer": name, **row})
     return rows

@@ -21,11 +21,16 @@ REPORTED_SEEDS = range(8)
 """Defaults, and GEPA's settings, are tuned on seeds from 1000 up."""
 
 
-def simulate(seed: int, noise: float, cases: int = CASES, budget: int = BUDGET, names: Sequence[str] = CONTESTANTS) -> list[Json]:
+def simulate(
+    seed: int, noise: float, cases: int = CASES, budget: int = BUDGET, names: Sequence[str] = CONTESTANTS
+) -> list[Json]:
     """Each gain is in true accuracy, from 0 to 1."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        listed = [{**case, "split": "train" if n < cases else "test"} for n, case in enumerate(World(seed).cases(cases + 1, noise))]
+        listed = [
+            {**case, "split": "train" if n < cases else "test"}
+            for n, case in enumerate(World(seed).cases(cases + 1, noise))
+        ]
         task = write_task(Path(folder), RULES, listed, 'pass_label = "allowed"')
         for name in names:
             world = World(seed)
@@ -33,7 +38,15 @@ def simulate(seed: int, noise: float, cases: int = CASES, budget: int = BUDGET, 
             base = world.accuracy("")
             gains = [(calls, world.accuracy(k.for_agent(DEFAULT_QUEUE)) - base) for calls, k in entrant.versions]
             gain = world.accuracy(entrant.knowledge.for_agent(DEFAULT_QUEUE)) - base
-            rows.append({"optimizer": name, "gain": gain, "calls": entrant.usage["calls"], "tokens": entrant.usage["tokens"], "curve": gains})
+            rows.append(
+                {
+                    "optimizer": name,
+                    "gain": gain,
+                    "calls": entrant.usage["calls"],
+                    "tokens": entrant.usage["tokens"],
+                    "curve": gains,
+                }
+            )
     return rows
 
 
@@ -41,7 +54,9 @@ def _over_seeds(name: str, noise: float, cases: int, seeds: Sequence[int]) -> Js
     rows = [simulate(seed, noise, cases, names=[name])[0] for seed in seeds]
     gains = [row["gain"] for row in rows]
     marks = range(0, BUDGET + 1, 100)
-    curve = [fmean([0.0, *(gain for calls, gain in row["curve"] if calls <= mark)][-1] for row in rows) for mark in marks]
+    curve = [
+        fmean([0.0, *(gain for calls, gain in row["curve"] if calls <= mark)][-1] for row in rows) for mark in marks
+    ]
     return {
         "runs": len(rows),
         "gain": fmean(gains),
@@ -58,7 +73,18 @@ def sweep() -> None:
     settings += [(name, noise, CASES) for noise in (0.0, 0.1, 0.3) for name in main]
     settings += [(name, 0.2, cases) for cases in (150, 2400) for name in main]
     for name, noise, cases in settings:
-        print(name, noise, cases, measured("simulation", f"{name} {noise} {cases}", lambda: _over_seeds(name, noise, cases, REPORTED_SEEDS))["gain"])  # noqa: B023
+        print(
+            name,
+            noise,
+            cases,
+            measured("simulation", f"{name} {noise} {cases}", lambda: _over_seeds(name, noise, cases, REPORTED_SEEDS))[
+                "gain"
+            ],
+        )  # noqa: B023
     for noise in (0.0, 0.1, 0.2, 0.3):  # few cases, where harm is likeliest
         seeds = range(100 + round(noise * 250), 125 + round(noise * 250))
-        print("safety", noise, measured("safety", str(noise), lambda: _over_seeds("adaptevo", noise, 150, seeds))["harmed"])  # noqa: B023
+        print(
+            "safety",
+            noise,
+            measured("safety", str(noise), lambda: _over_seeds("adaptevo", noise, 150, seeds))["harmed"],
+        )  # noqa: B023

@@ -107,7 +107,10 @@ class Agent(dspy.Module):  # type: ignore[misc]
     def _run(self, case: CaseInput, knowledge: Knowledge, explain: bool) -> Trajectory:
         queue = self.queue(case.queue)
         tools = self.tools(queue)
-        inputs: dict[str, Any] = {**self._stable_inputs(queue, knowledge, tools), "case": Content(case.as_text(), case.images)}
+        inputs: dict[str, Any] = {
+            **self._stable_inputs(queue, knowledge, tools),
+            "case": Content(case.as_text(), case.images),
+        }
         if self.lean:
             examples, text = knowledge.for_small_model(queue.name)
             inputs |= {"knowledge": text, "demos": [{"case": kind, "label": label} for kind, label in examples]}

@@ -89,7 +89,9 @@ class KnowledgeSearch:
         few = len(self.validation) < FEW_CASES
         trial = Trial(self._bench, self.draft, groups, survey, lambda case: not few or case.id in self.proposer.shown)
         best = trial.race(runners)
-        if 0 < len(useful := trial.useful_edits(best, self._runner)) < len(best.edits):
+        # A small agent answers any lone entry's label, so its entries can only be judged together.
+        useful = best.edits if self._bench.rollouts.subject.lean else trial.useful_edits(best, self._runner)
+        if 0 < len(useful) < len(best.edits):
             runners.append(trial.race([self._runner(useful)]))
             best = max(runners[-1], best, key=lambda runner: runner.rank)
         for runner in runners:

@@ -15,7 +15,7 @@ from .planted import DECOYS, DEFECTS, plant
 
 SOUND, AGAIN = "sound", "sound, judged again"
 SCREEN_ALPHA = 0.15
-GUARD_ALPHA = 0.01
+GUARD_ALPHA = 0.003
 Marks = dict[str, dict[str, Judgement]]
 """Judgements by kind of trajectory, then by case. Unscored ones are absent."""
 

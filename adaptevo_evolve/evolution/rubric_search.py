@@ -31,7 +31,7 @@ FEWEST_SOUND = 5
 
 
 def panel_size(configured: int | None, lean: bool) -> int:
-    return configured or (6 if lean else 16)
+    return configured or (6 if lean else 18)
 
 
 class ProposeCheck(dspy.Signature):  # type: ignore[misc]
@@ -157,7 +157,7 @@ class RubricSearch:
         if case := copied_case(" ".join(edits), cases, old.to_markdown()):
             bench.record({**record, "verdict": "refused", "reason": f"the proposal copies case {case.id}"})
             return False
-        verdict = judge_candidate(old, new, defect, screen, confirm, bench.settings.alpha / CANDIDATES)
+        verdict = judge_candidate(old, new, defect, screen, confirm, bench.settings.alpha)
         status = "accepted" if verdict.accepted else "rejected"
         bench.progress.say(f"Rubric check {status}: {verdict.reason}")
         bench.record(

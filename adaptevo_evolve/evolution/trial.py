@@ -44,7 +44,12 @@ class Trial:
     """Its cases chose the edits, so it flatters them. It proves nothing; it only saves validation calls."""
 
     def __init__(
-        self, bench: Workbench, draft: Knowledge, groups: Sequence[Group], survey: Survey, usable: Callable[[Case], bool]
+        self,
+        bench: Workbench,
+        draft: Knowledge,
+        groups: Sequence[Group],
+        survey: Survey,
+        usable: Callable[[Case], bool],
     ) -> None:
         self._bench, self._draft = bench, draft
         self._explain = bench.objective.name == "reward"

@@ -44,7 +44,9 @@ def export(
         if queue is None and len(agent.queues) > 1:
             raise InputError(f"each queue has its own prompt. Choose one with --queue: {', '.join(agent.queues)}")
         if lean:
-            progress.say("The small model was evaluated with its entries as example turns; here they are lines of text.")
+            progress.say(
+                "The small model was evaluated with its entries as example turns; here they are lines of text."
+            )
         prompt = agent.prompt(queue, standalone=True)
         if out:
             write_text(Path(out), prompt + "\n")

@@ -14,7 +14,9 @@ from functools import lru_cache
 from dspy import lm15
 
 LABELS = ("allowed", "fraud", "spam", "unsafe")
-TOPICS = [f"{first}{second}" for first in ("al", "bor", "cas", "dun", "el", "fen") for second in ("dor", "ith", "mar", "vex")]
+TOPICS = [
+    f"{first}{second}" for first in ("al", "bor", "cas", "dun", "el", "fen") for second in ("dor", "ith", "mar", "vex")
+]
 DETAILS = ("morning", "evening", "weekend", "invoice", "photo", "phone", "email", "parcel")
 MISCONCEIVED = 8
 FLIP = 0.05
@@ -24,7 +26,9 @@ FOLLOWS_EXAMPLE = 0.5
 FINDS_CAUSE = 0.7
 LESSONS_A_REPLY = 3
 JUDGE_IS_SURE = 0.7
-RULES = "Label each report by what it is about.\n" + "".join(f"\n## {x}\nReports that the policy counts as {x}.\n" for x in LABELS)
+RULES = "Label each report by what it is about.\n" + "".join(
+    f"\n## {x}\nReports that the policy counts as {x}.\n" for x in LABELS
+)
 
 _CASE = re.compile(r"Report (\d+) on (\w+), with (\w+) and (\w+)\.")
 _LESSON = re.compile(r"mentions (\w+)\b.{0,120}?label it (\w+)", re.DOTALL)
@@ -53,7 +57,10 @@ class World:
         """Each of four votes is wrong with chance `noise`, and the first is the reference."""
         chance, voting, cases = random.Random(f"cases {self.seed}"), random.Random(f"votes {self.seed}"), []
         for number in range(count):
-            [topic], (first, second) = chance.choices(list(self.shares), list(self.shares.values())), chance.sample(DETAILS, 2)
+            [topic], (first, second) = (
+                chance.choices(list(self.shares), list(self.shares.values())),
+                chance.sample(DETAILS, 2),
+            )
             wrong = [label for label in LABELS if label != self.truth[topic]]
             draws = [(voting.random(), voting.choice(wrong)) for _ in range(4)]
             votes = [other if draw < noise else self.truth[topic] for draw, other in draws]
@@ -77,7 +84,11 @@ class World:
     def accuracy(self, guidance: str) -> float:
         """Exact accuracy on the whole population against the true labels, so gains have no test noise."""
         pairs = [(first, second) for first in DETAILS for second in DETAILS if first < second]
-        total = sum(share * self.chances(topic, pair, guidance)[self.truth[topic]] for topic, share in self.shares.items() for pair in pairs)
+        total = sum(
+            share * self.chances(topic, pair, guidance)[self.truth[topic]]
+            for topic, share in self.shares.items()
+            for pair in pairs
+        )
         return total / len(pairs) / sum(self.shares.values())
 
     def complete(self, request: lm15.Request) -> lm15.Response:
@@ -110,7 +121,9 @@ def _lessons(prompt: str, chance: random.Random) -> tuple[list[tuple[str, str]],
     found = list(_CASE.finditer(prompt))
     for case, end in zip(found, [*(later.start() for later in found[1:]), len(prompt)], strict=False):
         about = prompt[case.end() : end]
-        reference, decision = (next(iter(re.findall(rf"{name}: (\w+)", about)), None) for name in ("Reference", "Decision"))
+        reference, decision = (
+            next(iter(re.findall(rf"{name}: (\w+)", about)), None) for name in ("Reference", "Decision")
+        )
         votes = "".join(re.findall(r"Votes: ([\w, ]+)", about)).split(", ")
         if reference and decision and reference != decision and votes.count(reference) >= max(map(votes.count, LABELS)):
             mistakes[case[2]].append((reference, case[3], case[4]))
@@ -126,14 +139,23 @@ def _lessons(prompt: str, chance: random.Random) -> tuple[list[tuple[str, str]],
 
 def _formatted(wanted: list[str], prompt: str, lessons: list[tuple[str, str]], harmful: set[str]) -> str:
     def sentences(some: list[tuple[str, str]]) -> str:
-        return " ".join(f"If a report mentions {word}, check that it is the subject, and label it {label}." for word, label in some)
+        return " ".join(
+            f"If a report mentions {word}, check that it is the subject, and label it {label}." for word, label in some
+        )
 
     if "edit" in wanted:
         parts = {"evidence": "Check that it is the subject.", "exceptions": "None."}
-        edits = [{"trigger": f"It mentions {word}.", "boundary": f"If so, label it {label}.", **parts} for word, label in lessons]
+        edits = [
+            {"trigger": f"It mentions {word}.", "boundary": f"If so, label it {label}.", **parts}
+            for word, label in lessons
+        ]
         entries = re.findall(r"\[(K\d+)\] [^\[]*?mentions (\w+)", prompt)
         edits = [{"action": "delete", "targets": [id_]} for id_, word in entries if word in harmful] + edits
-        return "<missing_check>The subject.</missing_check>" + "".join(f"<edit>{json.dumps(edit)}</edit>" for edit in edits)
+        return "<missing_check>The subject.</missing_check>" + "".join(
+            f"<edit>{json.dumps(edit)}</edit>" for edit in edits
+        )
     if "lessons" not in wanted:  # a whole new text is wanted, so it carries over what still seems right
-        lessons = [(word, label) for word, label in dict.fromkeys(_LESSON.findall(prompt)) if word not in harmful] + lessons
+        lessons = [
+            (word, label) for word, label in dict.fromkeys(_LESSON.findall(prompt)) if word not in harmful
+        ] + lessons
     return "".join(f"<{name}>{sentences(lessons) or 'Read the report closely.'}</{name}>" for name in wanted)

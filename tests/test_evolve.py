@@ -1,0 +1,209 @@
+import json
+import re
+
+import pytest
+
+import adaptevo_evolve as api
+from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
+from adaptevo_evolve.run.plan import make_plan
+from benchmarks.fakes.claims import EMPTY_LOOKUP_CHECK, claims_model, field, tags
+from benchmarks.fakes.server import Reply, texts
+
+from .helpers import MODEL, append, cli, lines, make_task, outcome, simple_cases
+
+QUICK = {"evolve_rubric": False, "rounds": 2}
+DECIDE, DIAGNOSE, PROCESS = "Decide the case", "An agent keeps making", "Score an agent's work"
+
+
+def prompts(requests, opening=""):
+    return ["\n".join(texts(body)) for body in requests if texts(body)[0].startswith(opening)]
+
+
+def evolve(task, server, tmp_path, **options):
+    return api.evolve(task, MODEL, out=tmp_path / "out", api_base=server.url, **options)
+
+
+def replacing(opening, answer):
+    return lambda body: answer(body) if texts(body)[0].startswith(opening) else claims_model(body)
+
+
+def test_a_whole_run_improves_the_agent_and_changes_the_rubric(finished):
+    run, _, requests = finished
+    summary, test = run.summary, run.summary["test"]
+    assert (summary["format"], summary["status"], summary["calls"], summary["cost"]) == (1, "done", len(requests), None)
+    assert test["after"]["ela"] > 0.9 > 0.7 > test["before"]["ela"] > test["majority"]
+    assert test["difference"]["ela"]["low"] > 0.15
+    assert summary["later"]["later"]["cases"] == 80
+    assert summary["usage"]["agent"]["cached_tokens"] > 0
+    assert {entry.queue for entry in run.knowledge.entries} == {"travel", "equipment"}
+    assert all(entry["fixed"] for entry in api.show(run.path)["entries"])
+    assert EMPTY_LOOKUP_CHECK in (run.path / "rubric.md").read_text()
+    printed = cli("diff", run.path / "versions" / "rubric-0.md", run.path).stdout
+    assert f"+ {EMPTY_LOOKUP_CHECK}" in printed
+    assert "Why: it orders 'nothing found taken for no' better" in printed
+
+
+def test_litellm_gives_the_same_run_and_parameters_reach_the_provider(finished, claims, server, tmp_path):
+    append(
+        claims / "task.toml",
+        '[models.agent]\nengine = "litellm"\ntop_p = 0.5\nextra_body = { custom = 7 }\nextra_headers = { X-Team = "a" }',
+    )
+    assert outcome(evolve(claims, server, tmp_path)) == outcome(finished[0])
+    assert {(body["top_p"], body["custom"]) for body in server.requests} == {(0.5, 7)}
+    assert {headers["x-team"] for headers in server.headers} == {"a"}
+    assert server.headers[0]["user-agent"] != finished[1].headers[0].get("user-agent")
+
+
+def test_no_reference_vote_or_rationale_reaches_the_agent_or_the_process_judge(claims, server, tmp_path):
+    cases = lines(claims / "cases.jsonl")
+    marked = [{**case, "rationale": f"{case['rationale']} HIDDEN", "spare": "HIDDEN"} for case in cases]
+    (claims / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in marked))
+    evolve(claims, server, tmp_path, rubric_panel=5)
+    assert any("HIDDEN" in prompt for prompt in prompts(server.requests, DIAGNOSE))
+    assert not any(
+        "HIDDEN" in prompt or "<reference>" in prompt
+        for o in (DECIDE, PROCESS)
+        for prompt in prompts(server.requests, o)
+    )
+    asked = [texts(body) for body in server.requests if texts(body)[0].startswith(DECIDE)]
+    known = {f"<case>\n{case['text']}\n</case>" for case in cases + lines(claims / "later.jsonl")}
+    assert {messages[1] for messages in asked} <= known
+    assert (
+        len({re.sub("<knowledge>.*", "", messages[0], flags=re.S).strip() for messages in asked}) == 3
+    )  # one for each set of rules
+
+
+def test_test_cases_reach_no_prompt_before_the_final_evaluation_and_validation_cases_no_proposer(finished):
+    run, _, requests = finished
+    plan = make_plan(run.path.parent / "claims", MODEL)
+    held = [case.input.text for case in (*plan.split[1], *plan.task.later["later"].cases)]
+    touched = [any(text in prompt for text in held) for prompt in prompts(requests)]
+    assert all(touched[touched.index(True) :])
+    assert len(prompts(requests[touched.index(True) :], DECIDE)) == sum(touched)
+    validation = discovery_and_validation(plan.split[0], plan.settings.validation_share, 0)[1]
+    assert not any(case.input.text in prompt for case in validation for prompt in prompts(requests, DIAGNOSE))
+
+
+def test_doubtful_references_are_not_diagnosed(finished):
+    shown = "".join(field(prompt, "mistakes") for prompt in prompts(finished[2], DIAGNOSE))
+    assert "Reference:" in shown
+    assert "quick reading" not in shown
+
+
+def edit(**fields):
+    parts = {
+        "trigger": "A claim arrives.",
+        "evidence": "Read it twice.",
+        "boundary": "Follow the rule.",
+        "exceptions": "None.",
+    }
+    return tags(missing_check="Care.", edit={**parts, **fields})
+
+
+@pytest.mark.parametrize(
+    ("proposal", "verdict", "reason"),
+    [
+        (edit(), "dropped", "no gain"),
+        (Reply(edit()[:80], finish="length"), "refused", "cut off"),
+        (edit(boundary="Approve up to $999."), "refused", "contradicts the rules"),
+    ],
+)
+def test_a_run_says_plainly_that_nothing_proved_itself(claims, server, tmp_path, proposal, verdict, reason):
+    server.answer = replacing(DIAGNOSE, lambda _: proposal)
+    printed = cli(
+        "evolve",
+        claims,
+        "--model",
+        MODEL,
+        "--api-base",
+        server.url,
+        "--out",
+        tmp_path / "r",
+        "--no-evolve-rubric",
+        "--rounds",
+        2,
+    )
+    run = api.Run(tmp_path / "r")
+    assert printed.stdout.startswith("Nothing proved itself")
+    assert not run.knowledge.entries
+    assert any(c["verdict"] == verdict and reason in c["reason"] for c in run.candidates)
+    remembered = "".join(field(prompt, "rejected_edits") for prompt in prompts(server.requests, DIAGNOSE))
+    assert isinstance(proposal, Reply) or "Read it twice" in remembered
+    assert not prompts(server.requests, PROCESS)
+
+
+def test_it_builds_on_a_persons_knowledge(claims, server, tmp_path):
+    own = "## K4: Ours\nCall past_claims  before anything else."
+    (tmp_path / "own.md").write_text(own)
+    run = evolve(claims, server, tmp_path, knowledge=tmp_path / "own.md", **QUICK)
+    assert own in (run.path / "knowledge.md").read_text()
+    assert run.knowledge.entries[1].id == "K5"
+    assert run.summary["test"]["labels"]["duplicate"]["before"]["ela"] == 1
+
+
+def test_right_answers_for_wrong_reasons_are_diagnosed_with_the_judges_findings(claims, server, tmp_path):
+    (claims / "judge.py").write_text(
+        "def judge(trajectory, rubric):\n"
+        "    poor = {'score': 0.2, 'defect': 'It looked nothing up.'}\n"
+        "    return {d.name: 1.0 if trajectory.calls else poor for d in rubric.dimensions}\n"
+    )
+    run = evolve(
+        claims, server, tmp_path, judge_function="judge.py:judge", objective="reward", rounds=3, rubric_panel=5
+    )
+    assert any(
+        "unsound reasons" in p and "judge found: It looked nothing up." in p for p in prompts(server.requests, DIAGNOSE)
+    )
+    assert run.summary["knowledge"]["changed"]
+    assert not prompts(server.requests, PROCESS)
+
+
+@pytest.mark.parametrize("reply", [tags(**dict.fromkeys(api.Rubric.load().checks, "x")), "same", "off grid"])
+def test_a_useless_judge_leaves_the_rubric_alone(claims, server, tmp_path, reply):
+    names = [dimension.name for dimension in api.Rubric.load().dimensions]
+    scores = {"same": 0.8, "off grid": 0.75}
+    server.answer = replacing(
+        PROCESS, lambda _: tags(**{n: {"score": scores[reply]} for n in names}) if reply in scores else reply
+    )
+    run = evolve(claims, server, tmp_path, evolve_knowledge=False, rubric_panel=5)
+    assert run.rubric == api.Rubric.load()
+    assert "own noise" in run.summary["rubric"]["reason"]
+    assert not prompts(server.requests, DIAGNOSE)
+
+
+def test_few_cases_get_a_warning_and_too_few_an_error(claims, server, tmp_path):
+    (claims / "cases.jsonl").write_text(
+        "".join(json.dumps(case) + "\n" for case in lines(claims / "cases.jsonl")[:110])
+    )
+    run = evolve(claims, server, tmp_path, **QUICK)
+    validation = int(re.match(r"With (\d+) validation cases, a gain under", run.summary["notes"][0])[1])
+    panels = [int(found[1]) for c in run.candidates if (found := re.search(r"of (\d+) validation", c["reason"]))]
+    assert max(panels) > validation
+    assert (
+        "too few"
+        in cli(
+            "evolve", make_task(tmp_path / "t", simple_cases(6)), "--model", MODEL, "--out", tmp_path / "r", code=2
+        ).stderr
+    )
+
+
+def test_eval_pairs_knowledge_against_none_and_can_fail_a_build(finished):
+    run, server, _ = finished
+    arguments = "eval", run.path.parent / "claims", "--model", MODEL, "--api-base", server.url
+    result = json.loads(cli(*arguments, "--knowledge", run.path / "knowledge.md", "--min", "0.9", "--json").stdout)
+    assert (result["test"], result["later"]) == (run.summary["test"], run.summary["later"])
+    failed = cli(*arguments, "--min", "balanced=0.9", code=1)
+    assert "under the minimum" in failed.stderr
+    assert re.search(r"in period.*\n(.*\n)+later", failed.stdout)
+
+
+def test_audit_ranks_outvoted_references_first_and_changes_nothing(claims, server, tmp_path):
+    before = {path: path.read_bytes() for path in claims.glob("*.*")}
+    found = json.loads(
+        cli("audit", claims, "--model", MODEL, "--api-base", server.url, "--csv", tmp_path / "a.csv", "--json").stdout
+    )
+    wrong = {case["id"] for case in lines(claims / "cases.jsonl") if "quick reading" in case["rationale"]}
+    assert {row["id"] for row in found["references"][: len(wrong)]} == wrong
+    assert any(gap["cause"] == "unclear rule" and gap["question"] for gap in found["gaps"])
+    assert len((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()) == 401
+    assert {path: path.read_bytes() for path in claims.glob("*.*")} == before
+    assert "0 model calls" in cli("audit", claims, "--no-support-judge").stdout
