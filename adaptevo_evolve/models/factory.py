@@ -45,7 +45,7 @@ def language_model(name: str, **parameters: Any) -> dspy.LM:
         return _local(model, parameters)
     options: dict[str, Any] = {"cache": False, "timeout": 300}
     if "max_completion_tokens" not in parameters:
-        options["max_tokens"] = 4096
+        options["max_tokens"] = default_reply_limit(name)
     if provider == "openai" and (parameters.get("api_base") or {"OPENAI_API_BASE", "OPENAI_BASE_URL"} & {*os.environ}):
         options["model_type"] = "chat"  # most compatible servers lack /v1/responses
         if not os.environ.get("OPENAI_API_KEY"):
@@ -53,12 +53,20 @@ def language_model(name: str, **parameters: Any) -> dspy.LM:
     if provider == "anthropic" and parameters.keys() <= {"api_base", "api_key", "temperature", "max_tokens", "timeout"}:
         options["prompt_cache"] = lm15.CacheConfig(prefix="stable")  # only DSPy's own engine can ask for it
     try:
-        try:
-            return dspy.LM(name, **{**options, **parameters})
-        except LMConfigurationError:  # OpenAI's reasoning models need room to think
-            return dspy.LM(name, **{**options, "max_tokens": 16_000, **parameters})
+        return dspy.LM(name, **{**options, **parameters})
     except (LMConfigurationError, ValueError, TypeError) as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def default_reply_limit(name: str) -> int:
+    """Every call has a limit, since a cost cap can only be kept if each call's worst cost is known."""
+    try:
+        dspy.LM(name, max_tokens=4096)
+    except LMConfigurationError:  # DSPy insists that OpenAI's reasoning models get room to think
+        return 16_000
+    except ValueError:
+        pass
+    return 4096
 
 
 def _local(source: str, parameters: dict[str, Any]) -> dspy.LM:
@@ -86,7 +94,7 @@ def weights_digest(source: str) -> str:
             for offset in range(0, size, max(size // 256, 1)):
                 stream.seek(offset)
                 samples.append(stream.read(256).hex())
-    return digest(samples)
+    return digest(samples) if samples else ""
 
 
 def resolve_models(

@@ -45,7 +45,7 @@ class Role:
     throttle: Throttle
     price: Price | None
     identity: str
-    """Differs between checkpoints in one folder, so that one's replies are never served for another."""
+    """For a local folder, a hash of its weights: one checkpoint's replies are never served for another."""
     lean: bool
     seed: int
     retries: int
@@ -81,7 +81,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
         if isinstance(prompt, str):
             return [self(build_request(self, prompt, options), rollout_id=rollout_id).text or ""]
         sample = _draw.get() or uuid.uuid4().hex
-        key = digest(self.role.identity, serde.request_to_dict(prompt), sample, rollout_id)
+        key = digest({**serde.request_to_dict(prompt), "model": self.role.identity or self.model}, sample, rollout_id)
         if is_local(self):
             seed = int(digest(key, self.role.seed)[:12], 16)
             prompt = replace(prompt, config=replace(prompt.config, seed=seed))

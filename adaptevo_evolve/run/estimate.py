@@ -12,7 +12,7 @@ from ..evolution import discovery, proposer, rubric_search, trial
 from ..evolution.gate import smallest_provable_gain
 from ..evolution.knowledge_search import FEW_CASES, discovery_and_validation
 from ..evolution.planted import DECOYS, DEFECTS
-from ..models.factory import ROLES, is_lean
+from ..models.factory import ROLES, default_reply_limit, is_lean
 from ..models.prices import MOST_IMAGE_TOKENS, find_price
 from ..task.tools import load_tools
 from ..task.types import Case
@@ -20,6 +20,7 @@ from .plan import Plan
 from .studio import make_agent
 
 CHARS_A_TOKEN = 4
+BYTES_A_TOKEN_AT_WORST = 2
 USUAL_IMAGE_TOKENS = 1000
 FEWEST_TRAINING_CASES = 8
 Json = dict[str, Any]
@@ -46,8 +47,11 @@ def _both(value: float) -> Range:
 
 
 class Estimate:
-    """The upper bound takes every limit in the search at its worst. The expected value assumes a usual run:
-    a quarter of the answers wrong at first, three rounds, and gates that stop part of the way through the panel."""
+    """The upper bound on calls takes every limit in the search at its worst.
+
+    The expected values are rules of thumb from simulated runs. How long a search goes on depends on how much the
+    agent gets wrong, which nothing knows beforehand.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan, settings, task = plan, plan.settings, plan.task
@@ -63,7 +67,7 @@ class Estimate:
         toolbox = Toolbox(load_tools(task.config, task.folder))
         self._agent = make_agent(task.queues, plan.knowledge, toolbox, self._lean["agent"], settings)
         has_tools = task.config.mcp or any(self._agent.tools(queue) for queue in task.queues.values())
-        self._turns = Range(min(1.7, settings.max_turns), settings.max_turns) if has_tools else _both(1)
+        self._turns = Range(min(1.35, settings.max_turns), settings.max_turns) if has_tools else _both(1)
         self._tokens, self._price = self._tokens_a_call(), find_price(plan.models.agent)
 
     def calls(self) -> dict[str, Range]:
@@ -77,10 +81,10 @@ class Estimate:
         if settings.evolve_rubric:
             size = rubric_search.panel_size(settings.rubric_panel, self._lean["judge"])
             kinds, candidates = len(DEFECTS) + len(DECOYS) + 2, rubric_search.CANDIDATES
-            rollouts += Range(size * 4, size * 14 + 16) * stages
+            rollouts += Range(size * 2, size * 14 + 16) * stages
             reflect += Range(1, candidates)
             judge += Range(
-                size * (7 if self._lean["judge"] else 24), size * (kinds * (1 + candidates) + 4 * candidates + 2) + 16
+                size * (7 if self._lean["judge"] else 22), size * (kinds * (1 + candidates) + 4 * candidates + 2) + 16
             )
         judge, reflect = judge * stages, reflect * stages
         if training := self._plan.training:  # the policy's own sampling is local and is not a billed call
@@ -90,51 +94,43 @@ class Estimate:
         return {"agent": rollouts * self._turns, "reflect": reflect, "judge": judge}
 
     def _knowledge_calls(self) -> tuple[Range, Range, Range]:
+        """Rollouts, proposer calls and judge calls."""
         settings, repeats = self._plan.settings, self._repeats
         rounds = Range(min(3, settings.rounds), settings.rounds)
         variants = settings.proposals or (4 if self._lean["reflect"] else 1)
-        batch = max(16, settings.concurrency)
-        surveyed = min(self._discovery, discovery.MOST_CASES_A_ROUND + 100)
-        survey = Range(min(surveyed, max(120, 2 * batch)) * (1.15 if repeats > 1 else 1), surveyed * repeats)
-        tried = min(self._discovery, trial.MOST_MISTAKES + trial.MOST_RIGHT)
-        trials = Range(tried * 0.45 * (1 + math.log2(variants)), tried * (variants + 2))
+        surveyed = min(self._discovery, discovery.MOST_CASES_A_ROUND) * repeats + self._discovery * (repeats - 1)
+        tried = min(self._discovery, trial.MOST_MISTAKES + trial.MOST_RIGHT) * min(repeats, 2)
         panel = self._validation if self._validation >= FEW_CASES else self._train
-        passes = repeats if min(panel, self._validation) < 100 or len(self._plan.task.queues) > 1 else min(repeats, 2)
-        gate = Range(min(panel * 0.65, max(150, 2 * batch)) * 1.5, panel * 2 * passes) * settings.gate
-        groups = Range(2, proposer.GROUPS_A_ROUND) * variants
+        passes = repeats if self._validation < 100 or len(self._plan.task.queues) > 1 else min(repeats, 2)
+        a_round = surveyed + tried * (variants + 1 + 3 * proposer.GROUPS_A_ROUND) + 2 * panel * passes * settings.gate
+        # More cases make each test longer, and also let the search pursue smaller gains.
+        rollouts = Range(min(self._train * max(self._train / 140, 2), 4000) * rounds.expected / 3, a_round * rounds.most)
+        groups = Range(4, proposer.GROUPS_A_ROUND) * variants
         reflect = groups * (_both(1) if self._lean["reflect"] else Range(2, 4)) * rounds
-        judge = Range(min(self._train * 0.3, 40 + batch), self._train) * settings.support_judge
+        judge = Range(min(self._train * 0.3, 200), self._train) * settings.support_judge
         if (settings.evolve_rubric or settings.objective == "reward") and not self._lean["judge"]:
-            judge += (groups * 3 + _both(discovery.JUDGED_A_ROUND)) * rounds
-        return (survey + trials + gate) * rounds, reflect, judge
+            judge += (groups * Range(2, 3) + _both(discovery.JUDGED_A_ROUND)) * rounds
+        return rollouts, reflect, judge
 
     def _tokens_a_call(self) -> dict[str, tuple[Range, Range]]:
-        """Input and output tokens. At worst a token is one byte, and every reply runs to its limit."""
+        """Input and output tokens. At worst every reply runs to its limit, and every text is the longest of its kind."""
         plan, settings = self._plan, self._plan.settings
         prompt = _text_tokens([self._agent.prompt(name) for name in plan.task.queues])
         case, limits = _case_tokens(plan.task.cases), {role: self._reply_limit(role) for role in ROLES}
-        knowledge = Range(min(150, settings.max_knowledge_chars / CHARS_A_TOKEN), settings.max_knowledge_chars * 4)
-        work = Range(100, limits["agent"] * 8) + Range(50, MAX_RESULT_CHARS * 4 * 5 + limits["agent"]) * (
-            self._turns + _both(-1)
-        )
-        rubric = _text_tokens([plan.rubric.to_markdown()]) + Range(200, 12_000)
-        shown = proposer.MISTAKES_SHOWN + proposer.CONTRASTS_SHOWN
-        earlier_turns = Range(50, work.most) * (self._turns.most > 1)
+        knowledge = Range(100, settings.max_knowledge_chars / BYTES_A_TOKEN_AT_WORST)
+        fetched = Range(30, MAX_RESULT_CHARS / BYTES_A_TOKEN_AT_WORST) * (self._turns.most > 1)
+        rubric = _text_tokens([plan.rubric.to_markdown()]) + Range(200, 2000)
+        shown = Range(2, proposer.MISTAKES_SHOWN + proposer.CONTRASTS_SHOWN)
         return {
-            "agent": (
-                prompt + knowledge + case + earlier_turns,
-                Range(5 if self._lean["agent"] else 60, limits["agent"]),
-            ),
-            "reflect": (
-                prompt + knowledge + (case + Range(100, 30_000)) * Range(shown / 2, shown),
-                Range(150, limits["reflect"]),
-            ),
-            "judge": (prompt + rubric * Range(0.8, 1) + case + work, Range(110, limits["judge"])),
+            "agent": (prompt + knowledge + case + fetched, Range(5 if self._lean["agent"] else 40, limits["agent"])),
+            "reflect": (prompt + knowledge + (case + Range(100, 3000)) * shown, Range(150, limits["reflect"])),
+            "judge": (prompt + rubric * Range(0.6, 1) + case + fetched + Range(0, 2000), Range(80, limits["judge"])),
         }
 
     def _reply_limit(self, role: str) -> int:
-        parameters = getattr(self._plan.models, role).parameters
-        return int(parameters.get("max_tokens") or parameters.get("max_completion_tokens") or 16_000)
+        config = getattr(self._plan.models, role)
+        given = config.parameters.get("max_tokens") or config.parameters.get("max_completion_tokens")
+        return int(given or default_reply_limit(config.name))
 
     def reserve(self, calls_a_rollout: float | None = None, cost_a_call: float | None = None) -> tuple[int, float]:
         """What the final evaluation will need, with a margin for longer prompts and more tool use after evolution."""
@@ -146,7 +142,7 @@ class Estimate:
         each = cost_a_call or price.of(read.expected, written.expected)
         last_call = price.at_most(
             read.expected * 2 * CHARS_A_TOKEN,
-            min(written.most, self._plan.models.agent.parameters.get("max_tokens", 4096)),
+            written.most,
         )
         return calls, calls * each * 1.3 + last_call
 
@@ -205,7 +201,7 @@ def _capped(value: Range, cap: float | None) -> Range:
 
 def _text_tokens(texts: Sequence[str]) -> Range:
     sizes = [len(text.encode()) for text in texts]
-    return Range(fmean(sizes) / CHARS_A_TOKEN, max(sizes))
+    return Range(fmean(sizes) / CHARS_A_TOKEN, max(sizes) / BYTES_A_TOKEN_AT_WORST)
 
 
 def _case_tokens(cases: Sequence[Case]) -> Range:

@@ -1,0 +1,93 @@
+"""Runs every snippet of the manual, with the scripted server and the tiny model in place of the named models."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+
+import dspy
+import openpyxl
+import pytest
+import typer
+
+import adaptevo_evolve as api
+from adaptevo_evolve.settings import Settings, TrainSettings
+from adaptevo_evolve.task.config import TaskConfig
+from benchmarks.__main__ import app as benchmarks
+from benchmarks.fakes.claims import claims_model
+from benchmarks.fakes.server import texts
+
+from .helpers import ROOT, cli, lines
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def desk(tmp_path, run, server, tiny, monkeypatch):
+    """A user's folder, with the files that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    monkeypatch.setattr("adaptevo_evolve.run.demo.DEMO_MODEL", tiny)
+    monkeypatch.setattr(dspy, "configure", lambda **settings: contexts.append(dspy.context(**settings)) or contexts[-1].__enter__())
+    for name in ("claims", "marketplace"):
+        api.init(name, example=name)
+    shutil.copytree(run.path, "runs/claims")
+    (tmp_path / "policy.md").write_text((tmp_path / "claims" / "travel.md").read_text().replace("## approved", "## allowed"))
+    book = openpyxl.Workbook()
+    book.active.append(["Text", "Label", "Rationale"])
+    for case in lines("claims/cases.jsonl")[::2]:
+        book.active.append([case["text"], case["label"].replace("approved", "allowed"), case["rationale"]])
+    book.save("cases.xlsx")
+    server.answer = lambda body: claims_model(body).replace(">approved<", ">allowed<" if "## allowed" in texts(body)[0] else ">approved<")
+    contexts = []
+    yield
+    for context in contexts:
+        context.__exit__(None, None, None)
+
+
+def run_command(words):
+    if words[0] == "adaptevo":
+        cli(*words[1:])
+    elif words[0] == "make":  # what the targets call is run here or by CI
+        planned = subprocess.run(["make", "--dry-run", words[1]], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+        if words[1] == "demo":
+            run_command(shlex.split(planned.splitlines()[-1].removeprefix(".venv/bin/")))
+    elif words[:2] == ["pip", "install"]:  # test_package.py installs it
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert set(re.findall(r"\w+", words[2])) <= extras.keys()
+    else:
+        assert words[:3] == ["python", "-m", "benchmarks"], words
+        assert typer.testing.CliRunner().invoke(benchmarks, words[3:]).exit_code == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_snippet_runs(page, desk, tiny):
+    names = {}
+    text = re.sub(r"local/HuggingFaceTB/[\w.-]+", tiny, page.read_text("utf-8"))
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.S | re.M):
+        if code.startswith(("# needs a GPU", "# needs a key")):
+            continue
+        if language == "sh":
+            for line in code.replace("\\\n", " ").splitlines():
+                run_command(shlex.split(line, comments=True))
+        elif language == "python":
+            exec(code, names)
+        elif language == "toml":
+            TaskConfig.model_validate({"rules": "rules.md", "cases": "cases.csv", **tomllib.loads(code)})
+        elif language == "markdown":
+            assert api.Knowledge.from_markdown(code).entries[0].exceptions
+        else:
+            assert language == "text"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_benchmark_commands_exist(page):
+    text = page.read_text("utf-8")
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!https?:)([^)#]+)", text))
+    assert set(re.findall(r"python -m benchmarks (\w+)", text)) <= typer.main.get_command(benchmarks).commands.keys()
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert not [key for table in (Settings, TrainSettings) for key in table.model_fields if not re.search(rf"`{key}`|^{key} =", text, re.M)]
