@@ -1,5 +1,6 @@
 """Cut a Markdown document at its second-level headings. Rules, knowledge and rubrics all have that shape."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ def split_sections(text: str) -> list[Section]:
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     tokens = MarkdownIt("commonmark").disable(["html_block", "lheading"]).parse(text)
     starts: dict[int, str | None] = {0: None}
-    for token, inline in zip(tokens, tokens[1:], strict=False):
+    for token, inline in itertools.pairwise(tokens):
         if token.type == "heading_open" and token.tag in ("h1", "h2") and token.level == 0 and token.map:
             starts[token.map[0]] = inline.content.strip() if token.tag == "h2" else None
     sections = []

@@ -106,6 +106,7 @@ _PARTS = {
     "rubric-gate": lambda: gates.rubric_gate(range(200)),
     "judge": components.judge,
     "vision": components.vision,
+    "compile": components.compiled,
     "engine": components.engine,
     "throughput": operations.throughput,
     "scale": operations.scale,

@@ -1,6 +1,8 @@
 """Single parts on real models and real votes: the process judge, the audit, vision and the local engine."""
 
+import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -81,6 +83,23 @@ def vision() -> Json:
     write_task(folder, "Name the colour of the shape in the picture.", cases, "")
     test = api.evaluate(folder, "local/HuggingFaceTB/SmolVLM-256M-Instruct")["test"]
     return {"cases": test["cases"], "ela": test["after"]["ela"], "majority": test["majority"]}
+
+
+def compiled() -> Json:
+    """Runs the manual's own snippet."""
+    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text("utf-8")
+    code = next(block for block in re.findall(r"```python\n(.*?)```", manual, re.S) if "LeanAdapter" in block)
+    names: Json = {}
+    with contextlib.chdir(EXAMPLES):
+        exec(code.replace("better = AdaptEvo(rounds=1)", "better = (optimizer := AdaptEvo(rounds=1))"), names)
+    test = make_plan(DEMO, MEDIUM).split[1]
+
+    def accuracy(program: dspy.Module) -> float:
+        with ThreadPoolExecutor(64) as pool:
+            return fmean(pool.map(lambda case: program(case=case.input.text).label == case.label, test))
+
+    before, after = accuracy(dspy.Predict(names["Sort"])), accuracy(names["better"])
+    return {"before": before, "after": after, "calls": names["optimizer"].result.calls}
 
 
 def engine(count: int = 64) -> Json:

@@ -143,7 +143,8 @@ def _legalbench(name: str) -> Callable[[Path | None, int, int, int, Path], Path]
         rules = "Is it hearsay?\n\n## Yes\nA statement made outside court, offered as proof of what it asserts.\n"
         later = None
         if name != "hearsay":
-            rules = "Is there diversity jurisdiction?\n\n## Yes\nNo plaintiff shares a state with a defendant, and more than $75,000 is at stake.\n"
+            rules = "Is there diversity jurisdiction?\n\n## Yes\nNo plaintiff shares a state with a defendant, "
+            rules += "and more than $75,000 is at stake.\n"
         rules += "\n## No\nAny other case.\n"
         if name == "diversity_1":
             relabelled = [{**case, "label": _over_50_000(rows[int(case["id"][1:])])} for case in testing]

@@ -124,7 +124,10 @@ def hosted(task: Path, model: str, budget: int, max_cost: float, out: Path, **op
     rows = []
     for name in CONTESTANTS:
         row = measured(
-            "comparison", name, lambda: contest_row(name, plan, budget, out / "journal.jsonl", max_cost)[0], out
-        )  # noqa: B023
+            "comparison",
+            name,
+            lambda name=name: contest_row(name, plan, budget, out / "journal.jsonl", max_cost)[0],
+            out,
+        )
         rows.append({"optimizer": name, **row})
     return rows

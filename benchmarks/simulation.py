@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -73,18 +74,10 @@ def sweep() -> None:
     settings += [(name, noise, CASES) for noise in (0.0, 0.1, 0.3) for name in main]
     settings += [(name, 0.2, cases) for cases in (150, 2400) for name in main]
     for name, noise, cases in settings:
-        print(
-            name,
-            noise,
-            cases,
-            measured("simulation", f"{name} {noise} {cases}", lambda: _over_seeds(name, noise, cases, REPORTED_SEEDS))[
-                "gain"
-            ],
-        )  # noqa: B023
+        row = measured(
+            "simulation", f"{name} {noise} {cases}", partial(_over_seeds, name, noise, cases, REPORTED_SEEDS)
+        )
+        print(name, noise, cases, row["gain"], flush=True)
     for noise in (0.0, 0.1, 0.2, 0.3):  # few cases, where harm is likeliest
         seeds = range(100 + round(noise * 250), 125 + round(noise * 250))
-        print(
-            "safety",
-            noise,
-            measured("safety", str(noise), lambda: _over_seeds("adaptevo", noise, 150, seeds))["harmed"],
-        )  # noqa: B023
+        print("harmed", measured("safety", str(noise), partial(_over_seeds, "adaptevo", noise, 150, seeds))["harmed"])

@@ -29,17 +29,23 @@ def desk(tmp_path, run, server, tiny, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
     monkeypatch.setattr("adaptevo_evolve.run.demo.DEMO_MODEL", tiny)
-    monkeypatch.setattr(dspy, "configure", lambda **settings: contexts.append(dspy.context(**settings)) or contexts[-1].__enter__())
+    monkeypatch.setattr(
+        dspy, "configure", lambda **settings: contexts.append(dspy.context(**settings)) or contexts[-1].__enter__()
+    )
     for name in ("claims", "marketplace"):
         api.init(name, example=name)
     shutil.copytree(run.path, "runs/claims")
-    (tmp_path / "policy.md").write_text((tmp_path / "claims" / "travel.md").read_text().replace("## approved", "## allowed"))
+    (tmp_path / "policy.md").write_text(
+        (tmp_path / "claims" / "travel.md").read_text().replace("## approved", "## allowed")
+    )
     book = openpyxl.Workbook()
     book.active.append(["Text", "Label", "Rationale"])
     for case in lines("claims/cases.jsonl")[::2]:
         book.active.append([case["text"], case["label"].replace("approved", "allowed"), case["rationale"]])
     book.save("cases.xlsx")
-    server.answer = lambda body: claims_model(body).replace(">approved<", ">allowed<" if "## allowed" in texts(body)[0] else ">approved<")
+    server.answer = lambda body: claims_model(body).replace(
+        ">approved<", ">allowed<" if "## allowed" in texts(body)[0] else ">approved<"
+    )
     contexts = []
     yield
     for context in contexts:
@@ -50,7 +56,9 @@ def run_command(words):
     if words[0] == "adaptevo":
         cli(*words[1:])
     elif words[0] == "make":  # what the targets call is run here or by CI
-        planned = subprocess.run(["make", "--dry-run", words[1]], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+        planned = subprocess.run(
+            ["make", "--dry-run", words[1]], cwd=ROOT, capture_output=True, text=True, check=True
+        ).stdout
         if words[1] == "demo":
             run_command(shlex.split(planned.splitlines()[-1].removeprefix(".venv/bin/")))
     elif words[:2] == ["pip", "install"]:  # test_package.py installs it
@@ -90,4 +98,9 @@ def test_links_and_benchmark_commands_exist(page):
 
 def test_every_setting_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert not [key for table in (Settings, TrainSettings) for key in table.model_fields if not re.search(rf"`{key}`|^{key} =", text, re.M)]
+    assert not [
+        key
+        for table in (Settings, TrainSettings)
+        for key in table.model_fields
+        if not re.search(rf"`{key}`|^{key} =", text, re.M)
+    ]

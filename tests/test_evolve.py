@@ -46,7 +46,8 @@ def test_a_whole_run_improves_the_agent_and_changes_the_rubric(finished):
 def test_litellm_gives_the_same_run_and_parameters_reach_the_provider(finished, claims, server, tmp_path):
     append(
         claims / "task.toml",
-        '[models.agent]\nengine = "litellm"\ntop_p = 0.5\nextra_body = { custom = 7 }\nextra_headers = { X-Team = "a" }',
+        '[models.agent]\nengine = "litellm"\ntop_p = 0.5\n'
+        'extra_body = { custom = 7 }\nextra_headers = { X-Team = "a" }',
     )
     assert outcome(evolve(claims, server, tmp_path)) == outcome(finished[0])
     assert {(body["top_p"], body["custom"]) for body in server.requests} == {(0.5, 7)}

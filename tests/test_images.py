@@ -15,13 +15,18 @@ TOOL = "from PIL import Image\n\ndef avatar():\n    return Image.new('RGB', (4, 
 
 
 def colours(body):
-    parts = [part for message in body["messages"] if isinstance(message["content"], list) for part in message["content"]]
+    parts = [
+        part for message in body["messages"] if isinstance(message["content"], list) for part in message["content"]
+    ]
     data = [part["image_url"]["url"].partition(",")[2] for part in parts if part["type"] == "image_url"]
     return {Image.open(io.BytesIO(base64.b64decode(item))).getpixel((0, 0)) for item in data}
 
 
 def test_images_of_cases_and_tools_reach_the_agent_both_judges_and_the_proposer(server, tmp_path):
-    cases = [{"text": f"Photo {n}", "images": ("ok.png", "spam.bmp")[n % 2], "label": ("ok", "spam")[n % 2]} for n in range(60)]
+    cases = [
+        {"text": f"Photo {n}", "images": ("ok.png", "spam.bmp")[n % 2], "label": ("ok", "spam")[n % 2]}
+        for n in range(60)
+    ]
     task = make_task(tmp_path / "t", cases, '[tools.avatar]\nfunction = "tools.py:avatar"')
     (task / "tools.py").write_text(TOOL)
     Image.new("RGB", (4, 4), GREEN).save(task / "ok.png")
@@ -42,7 +47,9 @@ def test_images_of_cases_and_tools_reach_the_agent_both_judges_and_the_proposer(
     run = api.evolve(task, MODEL, out=tmp_path / "r", api_base=server.url, evolve_rubric=True, rubric_panel=3)
     assert (run.summary["test"]["before"]["ela"], run.summary["test"]["after"]["ela"]) == (0.5, 1)
     for opening in ("Decide", "Judge whether", "Score an agent", "An agent keeps"):
-        assert any({RED, BLUE} <= colours(body) for body in server.requests if texts(body)[0].startswith(opening)), opening
+        assert any({RED, BLUE} <= colours(body) for body in server.requests if texts(body)[0].startswith(opening)), (
+            opening
+        )
 
 
 def test_check_catches_missing_broken_and_outside_images(tmp_path):

@@ -38,7 +38,13 @@ def test_evolve_uses_a_real_mcp_server_and_asks_once_for_each_case(claims, serve
     run = api.evolve(claims, MODEL, out=tmp_path / "r", api_base=server.url, evolve_rubric=False)
     assert "city_tier" in run.knowledge.for_agent("travel")
     rollouts = [json.loads(line) for line in (run.path / "trajectories.jsonl").read_text().splitlines()]
-    calls = [(r["id"], c["status"]) for r in rollouts for step in r["steps"] for c in step["calls"] if c["name"] == "city_tier"]
+    calls = [
+        (r["id"], c["status"])
+        for r in rollouts
+        for step in r["steps"]
+        for c in step["calls"]
+        if c["name"] == "city_tier"
+    ]
     assert {status for _, status in calls} == {"found", "nothing_found", "failed"}
     assert len((claims / "asked.txt").read_text().splitlines()) == len(set(calls)) < len(calls)
 

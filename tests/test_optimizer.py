@@ -7,9 +7,16 @@ from dspy import lm15
 import adaptevo_evolve as api
 from benchmarks.fakes.claims import tags
 
-ENTRY = {"trigger": "A link appears.", "evidence": "Look for a shop.", "boundary": "A shop link is spam.", "exceptions": "None."}
+ENTRY = {
+    "trigger": "A link appears.",
+    "evidence": "Look for a shop.",
+    "boundary": "A shop link is spam.",
+    "exceptions": "None.",
+}
 TRAINSET = [
-    dspy.Example(text=f"Note {n}: {'see my shop' if n % 2 else 'hello all'}", label=("ok", "spam")[n % 2]).with_inputs("text")
+    dspy.Example(text=f"Note {n}: {'see my shop' if n % 2 else 'hello all'}", label=("ok", "spam")[n % 2]).with_inputs(
+        "text"
+    )
     for n in range(80)
 ]
 
@@ -27,10 +34,12 @@ class Engine:
         if system.startswith("An agent keeps"):
             reply = tags(missing_check="Shops.", edit=ENTRY)
         elif "tool_calls" in system:
-            calls = f'<tool_calls>{{"tool_calls": [{{"name": "submit", "args": {{"label": "{label}"}}}}]}}</tool_calls>'
-            reply = f"<next_thought>Done.</next_thought>{calls}"
+            reply = tags(
+                next_thought="Done.", tool_calls={"tool_calls": [{"name": "submit", "args": {"label": label}}]}
+            )
         else:
-            reply = tags(reason="Fine.", conflict="no", reasoning="Because.", label=label)
+            known = {"reason": "Fine.", "conflict": "no", "reasoning": "Because.", "plan": "Read it.", "label": label}
+            reply = tags(**{name: value for name, value in known.items() if f"<{name}>" in system})
         return lm15.Response(None, request.model, lm15.Message.assistant(reply), "stop", lm15.Usage())
 
 
@@ -45,7 +54,9 @@ def lookup(name: str) -> str:
     return name
 
 
-@pytest.mark.parametrize("make", [dspy.Predict, dspy.ChainOfThought, lambda signature: dspy.ReAct(signature, tools=[lookup])])
+@pytest.mark.parametrize(
+    "make", [dspy.Predict, dspy.ChainOfThought, lambda signature: dspy.ReAct(signature, tools=[lookup])]
+)
 def test_compile_improves_a_copy_and_leaves_the_student_untouched(engine, make):
     student, optimizer = make("text -> label"), api.AdaptEvo()
     before = student.dump_state()
@@ -69,12 +80,19 @@ def test_examples_without_answers_work_with_a_metric_and_the_valset_is_never_sho
     optimizer = api.AdaptEvo(lambda example, prediction: (prediction.label == "spam") == ("shop" in example.text))
     compiled = optimizer.compile(dspy.Predict("text -> label"), trainset=bare[:20], valset=bare[20:])
     assert compiled(text="my shop").label == "spam"
-    shown = [int(n) for prompt in engine.prompts if prompt.startswith("An agent keeps") for n in re.findall(r"Note (\d+)", prompt)]
+    shown = [
+        int(n)
+        for prompt in engine.prompts
+        if prompt.startswith("An agent keeps")
+        for n in re.findall(r"Note (\d+)", prompt)
+    ]
     assert max(shown) < 20
 
 
 def test_it_works_inside_better_together(engine):
     student = dspy.Predict("text -> label")
     student.set_lm(dspy.settings.lm)
-    together = dspy.BetterTogether(metric=lambda example, prediction, *_: example.label == prediction.label, k=api.AdaptEvo())
+    together = dspy.BetterTogether(
+        metric=lambda example, prediction, *_: example.label == prediction.label, k=api.AdaptEvo()
+    )
     assert together.compile(student, trainset=TRAINSET, strategy="k")(text="my shop").label == "spam"

@@ -19,7 +19,16 @@ from adaptevo_evolve.settings import Settings, TrainSettings
 
 from .helpers import MODEL, ROOT, python
 
-LAYERS = [{"task", "guidance"}, {"models"}, {"agent"}, {"scoring"}, {"evolution", "training"}, {"run"}, {"report"}, {"cli"}]
+LAYERS = [
+    {"task", "guidance"},
+    {"models"},
+    {"agent"},
+    {"scoring"},
+    {"evolution", "training"},
+    {"run"},
+    {"report"},
+    {"cli"},
+]
 
 
 def public_surface():
@@ -31,10 +40,16 @@ def public_surface():
             names.add(f"{module.__name__}.{name}")
             if not (isinstance(found, type) and issubclass(found, Exception)):
                 target = found.__init__ if isinstance(found, type) else found
-                names |= {f"{name}({p})" for p in inspect.signature(target).parameters if p not in ("self", "args", "kwargs")}
+                names |= {
+                    f"{name}({p})" for p in inspect.signature(target).parameters if p not in ("self", "args", "kwargs")
+                }
     for name, command in typer.main.get_command(app).commands.items():
         names |= {f"adaptevo {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts)}
-    return names | {f"evolve.{key}" for key in Settings.model_fields} | {f"train.{key}" for key in TrainSettings.model_fields}
+    return (
+        names
+        | {f"evolve.{key}" for key in Settings.model_fields}
+        | {f"train.{key}" for key in TrainSettings.model_fields}
+    )
 
 
 def test_the_public_surface_is_exactly_the_promised_one():
@@ -63,7 +78,9 @@ def test_installed_outside_the_checkout_it_runs_its_main_job(tmp_path, server, s
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "benchmarks", "tests", "__pycache__"))
+    copy = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "benchmarks", "tests", "__pycache__")
+    )
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
         [target] = tmp_path.glob("*.whl")
@@ -75,10 +92,30 @@ def test_installed_outside_the_checkout_it_runs_its_main_job(tmp_path, server, s
     venv.create(home := tmp_path / "venv")
     # The dependencies are borrowed from this environment, without its link to the checkout.
     (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    run(home / "bin" / "python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", target)
+    run(
+        home / "bin" / "python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
     shutil.rmtree(copy)
     assert str(home) in run(home / "bin" / "python", "-c", "import adaptevo_evolve; print(adaptevo_evolve.__file__)")
     run(home / "bin" / "adaptevo", "init", "task", "--example", "claims")
-    flags = ["--model", MODEL, "--api-base", server.url, "--out", "run", "--rubric", "moderation", "--no-evolve-rubric", "--json"]
+    flags = [
+        "--model",
+        MODEL,
+        "--api-base",
+        server.url,
+        "--out",
+        "run",
+        "--rubric",
+        "moderation",
+        "--no-evolve-rubric",
+        "--json",
+    ]
     assert json.loads(run(home / "bin" / "adaptevo", "evolve", "task", *flags))["knowledge"]["changed"]
     run(home / "bin" / "adaptevo", "report", "run")

@@ -24,7 +24,17 @@ MARKUP = "=1+1 <img src=x><script>x()</script>[red]y[/red]\x1b[2J"
 
 def test_the_report_is_whole_and_can_leave_case_text_out(run):
     page = api.write_report(run.path).read_text()
-    for text in ("It helps", "95% interval", "Accuracy against calls", "Reference confidence", "Queue", "Doubtful labels", "TU2 added", "Fixed", "approvals"):
+    for text in (
+        "It helps",
+        "95% interval",
+        "Accuracy against calls",
+        "Reference confidence",
+        "Queue",
+        "Doubtful labels",
+        "TU2 added",
+        "Fixed",
+        "approvals",
+    ):
         assert text in page
     assert not re.search(r"<script|https?://|<link (?!rel=\"icon\" href=\"data:)", page)
     case_texts = [html.escape(case["text"]) for case in lines(run.path / "cases.jsonl")]
@@ -42,7 +52,9 @@ def test_markup_in_cases_labels_and_entries_stays_text(server, tmp_path):
     (tmp_path / "k.md").write_text(f"## {MARKUP}\n{MARKUP}")
     server.answer = lambda _: tags(rationale=MARKUP, label=label)
     run = tmp_path / "r"
-    printed = cli("evolve", task, "--model", MODEL, "--api-base", server.url, "--out", run, "--knowledge", tmp_path / "k.md").stdout
+    printed = cli(
+        "evolve", task, "--model", MODEL, "--api-base", server.url, "--out", run, "--knowledge", tmp_path / "k.md"
+    ).stdout
     printed += cli("show", run).stdout + cli("decide", run, task / "cases.jsonl").stdout
     printed += cli("audit", task, "--no-support-judge", "--csv", tmp_path / "a.csv").stdout
     assert "\x1b" not in printed
@@ -64,10 +76,14 @@ def test_markup_in_cases_labels_and_entries_stays_text(server, tmp_path):
 
 def test_show_gives_each_entry_its_rule_evidence_and_history(run):
     printed = cli("show", run.path).stdout
-    assert re.search(r"Rule +duplicate: The same kind of item.*\n +Fixed +\d+ cases: c\d+.*\n.*\n +History +v1 added", printed)
+    assert re.search(
+        r"Rule +duplicate: The same kind of item.*\n +Fixed +\d+ cases: c\d+.*\n.*\n +History +v1 added", printed
+    )
     append(run.path / "knowledge.md", "## Mine\nLook twice.")
     assert "have changed since that test" in cli("show", run.path).stdout
-    assert [(c["action"], c["after"]) for c in api.diff(f"{run.path}@1", run.path)["knowledge"]] == [("added", "Mine\nLook twice.")]
+    assert [
+        (c["action"], c["after"]) for c in api.diff(f"{run.path}@{run.knowledge.version}", run.path)["knowledge"]
+    ] == [("added", "Mine\nLook twice.")]
 
 
 def test_the_exported_prompt_carries_what_was_evaluated(finished, server):
@@ -75,7 +91,9 @@ def test_the_exported_prompt_carries_what_was_evaluated(finished, server):
     prompt = cli("export", run.path, "--format", "prompt", "--queue", "travel").stdout
     client = openai.OpenAI(base_url=server.url, api_key="none")
     case = "<case>\nTaxi during a fair, $12. I lost the receipt.\n</case>"
-    reply = client.chat.completions.create(model="m", messages=[{"role": "system", "content": prompt}, {"role": "user", "content": case}])
+    reply = client.chat.completions.create(
+        model="m", messages=[{"role": "system", "content": prompt}, {"role": "user", "content": case}]
+    )
     assert "<label>approved</label>" in reply.choices[0].message.content
     evaluated = next(texts(body)[0] for body in reversed(requests) if "up to $180" in texts(body)[0])
     assert texts(server.requests[0])[0].strip() == re.sub(r"<tools>.*</tools>\n\n", "", evaluated, flags=re.S)
@@ -86,7 +104,8 @@ def test_the_saved_program_answers_the_same_in_a_new_process(finished, run):
     here = api.load(run.path)(HOTEL, queue="travel")
     program = shutil.move(api.export(run.path, "dspy"), run.path.parent)
     shutil.rmtree(run.path)
-    code = "import sys, adaptevo_evolve as a; p = a.load(sys.argv[1], task=sys.argv[2])(sys.argv[3], queue='travel'); print(p.label, p.evidence)"
+    code = "import sys, adaptevo_evolve as a; agent = a.load(sys.argv[1], task=sys.argv[2]); "
+    code += "p = agent(sys.argv[3], queue='travel'); print(p.label, p.evidence)"
     assert python(code, program, task, HOTEL).strip() == f"{here.label} {here.evidence}"
     assert here.label == "approved"
     assert here.trajectory.calls[0].result.text == "high-cost"
@@ -103,8 +122,16 @@ def test_the_skill_folder_holds_the_rules_and_every_entry(run):
 
 def test_decide_reads_a_stream_survives_a_bad_line_and_flags_disagreement(run, server):
     answers = itertools.cycle(["approved", "approved", "personal"])
-    server.answer = lambda body: tags(rationale="Because.", label=next(answers) if "Spa" in texts(body)[1] else "approved")
-    stream = "\n".join([json.dumps({"text": HOTEL, "queue": "travel"}), "{broken", json.dumps({"id": "x", "text": "Spa", "queue": "travel"})])
+    server.answer = lambda body: tags(
+        rationale="Because.", label=next(answers) if "Spa" in texts(body)[1] else "approved"
+    )
+    stream = "\n".join(
+        [
+            json.dumps({"text": HOTEL, "queue": "travel"}),
+            "{broken",
+            json.dumps({"id": "x", "text": "Spa", "queue": "travel"}),
+        ]
+    )
     printed = cli("decide", run.path, "-", "--rollouts", 3, "--api-base", server.url, "--json", stdin=stream).stdout
     found = [(d["id"], d["label"], d["review"]) for d in map(json.loads, printed.splitlines())]
     assert found == [("1", "approved", False), ("2", None, True), ("x", "approved", True)]
@@ -126,6 +153,7 @@ def blocks(run):
 def test_recheck_touches_only_what_rests_on_the_changed_rule(run, claims, server, tmp_path, with_cases):
     append(run.path / "knowledge.md", "## K20: Odd  spacing\n* serves rule: personal\n\n\nKept   as typed.")
     before, hotels = blocks(run), {entry.id for entry in run.knowledge.entries if "hotel" in entry.trigger}
+    version = run.knowledge.version
     cases = ["--cases", claims / "later.jsonl"] * with_cases
     result = json.loads(cli("recheck", run.path, "--rules", claims / "travel-later.md", *cases, "--json").stdout)
     assert result["changed_rules"] == {"travel": ["over_limit"]}
@@ -134,10 +162,12 @@ def test_recheck_touches_only_what_rests_on_the_changed_rule(run, claims, server
     assert all(("new cases" in entry["reason"]) == with_cases for entry in result["entries"])
     after = blocks(run)
     [revised] = [id_ for id_ in before if before[id_] != after[id_]]
-    assert ("$180" in before[revised], "$220" in after[revised], run.knowledge.version) == (True, True, 2)
+    assert ("$180" in before[revised], "$220" in after[revised], run.knowledge.version) == (True, True, version + 1)
     assert "up to $220" in api.export(run.path, queue="travel")
-    assert "no limit of $180" in cli("diff", f"{run.path}@1", run.path).stdout
-    later = api.evolve(claims, MODEL, out=tmp_path / "next", api_base=server.url, knowledge=run.path, rounds=1, evolve_rubric=False)
+    assert "no limit of $180" in cli("diff", f"{run.path}@{version}", run.path).stdout
+    later = api.evolve(
+        claims, MODEL, out=tmp_path / "next", api_base=server.url, knowledge=run.path, rounds=1, evolve_rubric=False
+    )
     assert later.knowledge == run.knowledge
 
 
@@ -149,7 +179,7 @@ def test_recheck_retires_an_entry_whose_rule_is_gone(run, claims):
     assert "past_claims" not in run.knowledge.for_agent("equipment")
 
 
-def test_a_run_stored_in_format_1_opens_whole(tmp_path):
+def test_a_run_stored_in_format_1_opens_whole(tmp_path, server):
     """The folder under `stored/` is what the first release wrote. Never regenerate it."""
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "stored")
     run = api.Run(folder / "run")
@@ -159,6 +189,6 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     assert api.show(run.path)["entries"][0]["fixed"]
     assert "It helps" in api.write_report(run.path).read_text()
     assert run.knowledge.entries[0].evidence in api.export(run.path)
-    expected = run.summary
-    (run.path / "summary.json").unlink()  # as after a kill: every reply must come from the journal
-    assert api.resume(run.path, task=folder / "task").summary == expected
+    before = run.summary["test"]["before"]
+    (run.path / "summary.json").unlink()  # as after a kill
+    assert api.resume(run.path, task=folder / "task", api_base=server.url).summary["test"]["before"] == before

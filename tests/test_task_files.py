@@ -49,7 +49,7 @@ def read(folder, content, name="cases.csv", toml="", rules=RULES):
         delimited(
             [
                 [" ID", "Text ", "LABEL", "Votes"],
-                *([*row[:2], f" {row[2].upper()} ", row[3].title()] for row in TABLE[1:]),
+                *([*row[:2], f" {row[2].upper()}. ", row[3].title()] for row in TABLE[1:]),
             ]
         ),
         delimited(

@@ -24,7 +24,9 @@ from adaptevo_evolve.training.verl import compute_score
 
 from .helpers import COMMAND, MODEL, ROOT, RULES, cli, lines, make_task, python, simple_cases
 
-JUDGE = "def judge(trajectory, rubric):\n    return {d.name: 0.8 if trajectory.label == 'ok' else 0.4 for d in rubric.dimensions}\n"
+JUDGE = """def judge(trajectory, rubric):
+    return {d.name: 0.8 if trajectory.label == 'ok' else 0.4 for d in rubric.dimensions}
+"""
 TOML = """[evolve]
 support_judge = false
 evolve_rubric = false
@@ -53,7 +55,9 @@ def built(tiny, tmp_path, rewards, **options):
         return "TOOL-TEXT"
 
     tools = Toolbox([function_tool(history, "history")])
-    agent = api.Agent({"default": make_queue("default", RULES, ["ok", "spam"], "ok")}, toolbox=tools, lean=True, max_turns=3)
+    agent = api.Agent(
+        {"default": make_queue("default", RULES, ["ok", "spam"], "ok")}, toolbox=tools, lean=True, max_turns=3
+    )
     cases, seen, steps = [Case(CaseInput(f"message {n}", f"c{n}"), "ok") for n in range(3)], [], []
 
     def reward(_, trajectories):
@@ -85,7 +89,9 @@ def test_trainer_and_sampler_agree_and_only_the_models_own_tokens_take_loss(tiny
     assert (logprobs - batch["sampling_per_token_logps"])[chosen].abs().max() < 1e-4
     assert 0 < chosen.sum() < batch["completion_mask"].sum()
     decode = trainer.processing_class.batch_decode
-    assert decode(batch["completion_ids"], skip_special_tokens=True) == [step.reply for done in seen for step in done.steps]
+    assert decode(batch["completion_ids"], skip_special_tokens=True) == [
+        step.reply for done in seen for step in done.steps
+    ]
     assert any("TOOL-TEXT" in prompt for prompt in decode(batch["prompt_ids"]))
 
     logprobs = logprobs.detach().requires_grad_()
@@ -121,8 +127,16 @@ def test_the_loop_alternates_and_a_killed_run_ends_with_the_same_weights(tiny, t
 
     killed = tmp_path / "killed"
     marker = killed / "training" / "stage-1" / "checkpoints" / "checkpoint-2" / "complete"
-    (task / "judge.py").write_text(JUDGE.replace("    return", f"    import os\n    if os.path.exists({str(marker)!r}):\n        os.kill(os.getpid(), 9)\n    return"))
-    assert subprocess.run([*COMMAND, "train", task, "--model", tiny, "--out", killed], capture_output=True).returncode == -9
+    (task / "judge.py").write_text(
+        JUDGE.replace(
+            "    return",
+            f"    import os\n    if os.path.exists({str(marker)!r}):\n        os.kill(os.getpid(), 9)\n    return",
+        )
+    )
+    assert (
+        subprocess.run([*COMMAND, "train", task, "--model", tiny, "--out", killed], capture_output=True).returncode
+        == -9
+    )
     (task / "judge.py").write_text(JUDGE)
     resumed = api.resume(killed)
     assert resumed.summary["training"][0]["steps"] == whole.summary["training"][0]["steps"]
@@ -148,14 +162,47 @@ trainer = backend.TrlTrainer()
 
 def test_two_processes_with_a_group_split_between_them(tiny, task, tmp_path):
     (task / "spy.py").write_text(SPY)
-    make_task(task, [{**case, "label": "spam" if n else "ok", "split": "train" if n > 5 else "test"} for n, case in enumerate(simple_cases(30))], TOML)
+    make_task(
+        task,
+        [
+            {**case, "label": "spam" if n else "ok", "split": "train" if n > 5 else "test"}
+            for n, case in enumerate(simple_cases(30))
+        ],
+        TOML,
+    )
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
-    train = ["train", task, "--model", tiny, "--out", "run", "--trainer", "spy.py:trainer", "--configuration", "grpo", "--json"]
+    launch = [
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={port}",
+    ]
+    train = [
+        "train",
+        task,
+        "--model",
+        tiny,
+        "--out",
+        "run",
+        "--trainer",
+        "spy.py:trainer",
+        "--configuration",
+        "grpo",
+        "--json",
+    ]
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    done = subprocess.run([sys.executable, *launch, "-m", "adaptevo_evolve", *train], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(
+        [sys.executable, *launch, "-m", "adaptevo_evolve", *train],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
     assert done.returncode == 0, done.stderr[-3000:]
     assert len(json.loads(done.stdout[done.stdout.index("{") :])["training"]) == 2
     by_hand = {0: (0, 0), 1: (1.5, -0.5), 2: (0.866, -0.866), 3: (0.5, -1.5), 4: (0, 0)}
@@ -164,7 +211,9 @@ def test_two_processes_with_a_group_split_between_them(tiny, task, tmp_path):
         assert len(first) == len(second) == 6
         for group in (first[:4], first[4:] + second[:2], second[2:]):
             right = ["spam" in reply for reply, _ in group]
-            assert [value for _, value in group] == pytest.approx([by_hand[sum(right)][not hit] for hit in right], abs=1e-3)
+            assert [value for _, value in group] == pytest.approx(
+                [by_hand[sum(right)][not hit] for hit in right], abs=1e-3
+            )
         split += [value for _, value in first[4:]]
     assert any(split)
 
@@ -186,9 +235,19 @@ class Hosted:
 
 @pytest.mark.parametrize(
     ("configuration", "entries", "weight"),
-    [("base", [], None), ("grpo", [0, 0], 1), ("grpo-confident", [0, 0], 1), ("fixed-weight", [0, 0], 0.5), ("ca-grpo", [0, 0], None), ("ca-grpo-knowledge", [0, 0], None), ("adaptevo", [0, 5], None)],
+    [
+        ("base", [], None),
+        ("grpo", [0, 0], 1),
+        ("grpo-confident", [0, 0], 1),
+        ("fixed-weight", [0, 0], 0.5),
+        ("ca-grpo", [0, 0], None),
+        ("ca-grpo-knowledge", [0, 0], None),
+        ("adaptevo", [0, 5], None),
+    ],
 )
-def test_a_separately_installed_backend_runs_each_configuration(claims, server, tmp_path, monkeypatch, configuration, entries, weight):
+def test_a_separately_installed_backend_runs_each_configuration(
+    claims, server, tmp_path, monkeypatch, configuration, entries, weight
+):
     site = tmp_path / "site"
     (info := site / "other_backend-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: other-backend\nVersion: 1\n")
@@ -222,7 +281,8 @@ def test_without_the_extras_evolve_works_and_train_says_what_to_install(claims, 
 import sys
 sys.modules.update(dict.fromkeys(["torch", "transformers", "trl", "peft", "accelerate", "mcp"]))
 import adaptevo_evolve as api
-print(api.evolve(sys.argv[1], "openai/m", out="a", api_base=sys.argv[2], rounds=1, evolve_rubric=False).summary["status"])
+run = api.evolve(sys.argv[1], "openai/m", out="a", api_base=sys.argv[2], rounds=1, evolve_rubric=False)
+print(run.summary["status"])
 try:
     api.train(sys.argv[1], "local/any", out="b")
 except api.InputError as error:
@@ -231,7 +291,10 @@ except api.InputError as error:
     printed = python(code, claims, server.url, cwd=tmp_path)
     assert printed.startswith("done")
     assert 'pip install ".[train]"' in printed
-    assert "did you mean 'trl'" in cli("train", claims, "--model", MODEL, "--out", tmp_path / "c", "--trainer", "trll", code=2).stderr
+    assert (
+        "did you mean 'trl'"
+        in cli("train", claims, "--model", MODEL, "--out", tmp_path / "c", "--trainer", "trll", code=2).stderr
+    )
 
 
 def test_rising_process_reward_with_flat_outcome_is_a_warning():
@@ -246,9 +309,13 @@ def test_the_reward_as_verl_calls_it(claims, server):
     info = {"text": "Spa, $40.", "queue": "travel", "votes": ["personal"] * 2 + ["approved"] * 2}
 
     def score(solution):
-        return compute_score("claims", solution, "personal", info, task=str(claims), judge_model=MODEL, api_base=server.url)
+        return compute_score(
+            "claims", solution, "personal", info, task=str(claims), judge_model=MODEL, api_base=server.url
+        )
 
-    assert score("<tool_call>oops</tool_call><label>no_receipt</label>")["score"] == pytest.approx(0.45 * 0.6 + 0.55 - 0.1)
+    assert score("<tool_call>oops</tool_call><label>no_receipt</label>")["score"] == pytest.approx(
+        0.45 * 0.6 + 0.55 - 0.1
+    )
     assert score("no label")["score"] == 0
     server.answer = lambda _: "unusable"
     assert [score("<label>personal</label>")[key] for key in ("score", "judge_failed")] == [1, 1]

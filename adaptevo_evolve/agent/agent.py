@@ -25,7 +25,7 @@ _PREVIEW_CHARS = 300
 _LAST_TURN = Content("No more tool calls are possible. Decide now.")
 
 
-class Decide(dspy.Signature):  # type: ignore[misc]
+class Decide(dspy.Signature):
     """Decide the case under the rules, and give it exactly one of the labels.
 
     Confirm each condition of a rule, and look for its exceptions, before you apply it. Knowledge, if there is any,
@@ -45,7 +45,7 @@ class Decide(dspy.Signature):  # type: ignore[misc]
     label: str = dspy.OutputField(desc="The label alone.", default="")
 
 
-class DecideLean(dspy.Signature):  # type: ignore[misc]
+class DecideLean(dspy.Signature):
     """Give the case one label under these rules."""
 
     rules: str = dspy.InputField()
@@ -59,7 +59,7 @@ class DecideLean(dspy.Signature):  # type: ignore[misc]
     tool_call: list[str] = dspy.OutputField()
 
 
-class Agent(dspy.Module):  # type: ignore[misc]
+class Agent(dspy.Module):
     """Call it with a case's text. The prediction has `label`, `rationale`, `evidence`, `status` and `trajectory`.
 
     It takes no reference, vote or reviewer's rationale, so none can reach a prompt. Each turn's prompt is the last

@@ -76,13 +76,15 @@ def describe(tools: Sequence[Tool]) -> str:
 
 def _parse(text: str, offered: Sequence[Tool]) -> tuple[Tool, dict[str, Any]]:
     try:
-        call = json.loads(text) if text.lstrip().startswith("{") else {"name": text.strip()}
+        call: Any = json.loads(text) if text.lstrip().startswith("{") else {"name": text.strip()}
         name, arguments = call["name"], call.get("arguments") or {}
     except (ValueError, KeyError, RecursionError):
         raise ValueError('write {"name": "...", "arguments": {...}}') from None
     tool = next((tool for tool in offered if tool.name == name), None)
     if tool is None:
         raise ValueError(f"there is no such tool; the tools are: {', '.join(t.name for t in offered) or 'none'}")
+    if not isinstance(arguments, dict):
+        raise ValueError("the arguments must be a JSON object")
     if problem := next(jsonschema.Draft202012Validator(dict(tool.parameters)).iter_errors(arguments), None):
         raise ValueError(f"bad arguments for {name}: {problem.message[:200]}")
     return tool, arguments

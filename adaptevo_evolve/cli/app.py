@@ -1,5 +1,6 @@
 """The `adaptevo` command: its subcommands, and how errors become exit codes."""
 
+import io
 import logging
 import os
 import signal
@@ -71,5 +72,6 @@ for _command in (*tasks.app.registered_commands, *runs.app.registered_commands, 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     app(prog_name="adaptevo")

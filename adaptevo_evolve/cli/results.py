@@ -49,10 +49,8 @@ def decide(
             if file or as_json:
                 print(json.dumps(decision), file=file or sys.stdout, flush=True)
             else:
-                flag = " [review]" if decision["review"] else ""
-                say(
-                    f"{decision['id']}\t{decision['label'] or decision['status']}{flag}\t{' '.join(decision['rationale'].split())}"
-                )
+                flag, rationale = " [review]" if decision["review"] else "", " ".join(decision["rationale"].split())
+                say(f"{decision['id']}  {decision['label'] or decision['status']}{flag}  {rationale}")
 
 
 @app.command()

@@ -37,7 +37,7 @@ class ProposedEdit(EntryText):
     targets: list[str] = pydantic.Field([], description="Ids of the entries to revise, merge or delete.")
 
 
-class Diagnose(dspy.Signature):  # type: ignore[misc]
+class Diagnose(dspy.Signature):
     """An agent keeps making the same mistake. Study the cases together and find the check that it skips.
 
     Then edit its knowledge so that it gets new cases of this kind right and still gets the contrasting cases right.
@@ -57,7 +57,7 @@ class Diagnose(dspy.Signature):  # type: ignore[misc]
     edit: list[ProposedEdit] = dspy.OutputField(desc="At most three, one for each separate cause; usually one.")
 
 
-class DiagnoseLean(dspy.Signature):  # type: ignore[misc]
+class DiagnoseLean(dspy.Signature):
     """Say what kind of thing these cases have in common."""
 
     cases: Content = dspy.InputField()
@@ -65,7 +65,7 @@ class DiagnoseLean(dspy.Signature):  # type: ignore[misc]
     answer: str = dspy.OutputField()
 
 
-class FindConflict(dspy.Signature):  # type: ignore[misc]
+class FindConflict(dspy.Signature):
     """Say whether following this knowledge entry would ever give a label that the rules forbid.
 
     An entry may add checks and settle what the rules leave open. It conflicts if it reverses a rule, changes a
@@ -96,7 +96,7 @@ class Brief:
     variant: int
 
 
-class Diagnoser(dspy.Module):  # type: ignore[misc]
+class Diagnoser(dspy.Module):
     """A small model cannot write a four-part entry, so it writes the trigger and the grammar supplies the boundary."""
 
     def __init__(self, lean: bool, tools: dict[str, str], size_limit: int) -> None:
@@ -163,8 +163,8 @@ class Diagnoser(dspy.Module):  # type: ignore[misc]
         return Diagnosis(f"whether the case is about {topic}", (edit,))
 
 
-class ConflictFinder(dspy.Module):  # type: ignore[misc]
-    """Returns the reason that an entry conflicts with the rules, or an empty string. Raises `NoAnswer` if it cannot tell."""
+class ConflictFinder(dspy.Module):
+    """Returns why an entry conflicts with the rules, or an empty string. Raises `NoAnswer` if it cannot tell."""
 
     def __init__(self) -> None:
         self.find = dspy.Predict(FindConflict)
@@ -175,7 +175,8 @@ class ConflictFinder(dspy.Module):  # type: ignore[misc]
 
 
 def _show(attempts: Sequence[Attempt]) -> Content:
-    blocks, images = [], []
+    blocks: list[str] = []
+    images: list[str] = []
     for number, attempt in enumerate(attempts, 1):
         case, work = attempt.case, attempt.trajectory.work(CASE_CHARS // 2)
         called = {call.name for call in attempt.trajectory.calls}

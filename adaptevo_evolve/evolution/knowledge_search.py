@@ -198,4 +198,5 @@ def _credit(entry: Entry, tested: list[Entry], evidence: Evidence) -> dict[str, 
 
 
 def _record_line(version: int, credit: dict[str, list[str]]) -> str:
-    return f"Accepted in version {version}. On validation cases it fixed {len(credit['fixed'])} and broke {len(credit['broke'])}."
+    fixed, broke = len(credit["fixed"]), len(credit["broke"])
+    return f"Accepted in version {version}. On validation cases it fixed {fixed} and broke {broke}."

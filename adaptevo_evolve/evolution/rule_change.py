@@ -21,7 +21,7 @@ from .edits import Edit, refusal
 GENERAL = "(general)"
 
 
-class ReviseEntry(dspy.Signature):  # type: ignore[misc]
+class ReviseEntry(dspy.Signature):
     """The rules have changed, and this knowledge entry conflicts with them. Revise it as little as will make it
     agree, keeping its trigger, evidence, boundary and exceptions. Retire it if nothing useful is left."""
 
@@ -51,7 +51,7 @@ def changed_rules(old: Queue, new: Queue) -> list[str]:
 
 
 def rests_on(entry: Entry, queue: Queue) -> set[str]:
-    """The general rules, and those of the labels that the entry serves, separates or mentions; all, if it names none."""
+    """The general rules, and those of the labels that the entry serves, separates or mentions; or else all."""
     text = fold(" ".join(re.findall(r"[\w-]+", entry.for_agent())))
     named = {fold(entry.label), fold(entry.confused_with)}
     labels = {
@@ -67,7 +67,7 @@ def _difference(old: Queue, new: Queue) -> str:
     return clip("\n".join(list(lines)[2:]), 8000)
 
 
-class Reviewer(dspy.Module):  # type: ignore[misc]
+class Reviewer(dspy.Module):
     def __init__(self, lean: bool, size_limit: int) -> None:
         self.lean, self.size_limit = lean, size_limit
         self.conflicts = ConflictFinder()

@@ -7,7 +7,7 @@ never repair or silently retry a reply, and say why a reply was unusable.
 import json
 import re
 from functools import lru_cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 import dspy
 import pydantic
@@ -21,7 +21,7 @@ from .faults import NoAnswer
 from .managed import is_local
 
 _REFUSAL = re.compile(r"\W*(I'?m sorry|I am sorry|Sorry|I (can't|cannot|won't|am unable)|I'm (unable|not able))", re.I)
-Signature = type[dspy.Signature]
+Signature: TypeAlias = Any  # a subclass of dspy.Signature
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +53,7 @@ def one_of(choices: Any) -> str:
     return "(" + "|".join(re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", str(choice)) for choice in choices) + ")"
 
 
-class _TextAdapter(dspy.Adapter):  # type: ignore[misc]
+class _TextAdapter(dspy.Adapter):
     stable: tuple[str, ...] = ()
     separator = "\n"
 

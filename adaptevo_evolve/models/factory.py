@@ -4,7 +4,7 @@ import os
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import dspy
 from dspy import lm15
@@ -22,7 +22,7 @@ from .prices import find_price
 
 ROLES = ("agent", "reflect", "judge")
 LOCAL_BATCH = 64
-Model = str | dspy.BaseLM
+Model: TypeAlias = str | dspy.BaseLM
 _engines: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
 

@@ -123,6 +123,10 @@ class Ledger:
             self._reason = reason or self._reason
             self.halted.set()
 
+    def pause(self, seconds: float) -> None:
+        """Sleep, but no longer than until a halt."""
+        self.halted.wait(seconds)
+
     def raise_if_halted(self) -> None:
         if self.halted.is_set():
             raise self._reason

@@ -59,7 +59,7 @@ def is_local(lm: Any) -> bool:
     return str(lm.model).startswith("local/")
 
 
-class ManagedLM(dspy.LM):  # type: ignore[misc]
+class ManagedLM(dspy.LM):
     """Takes over from DSPy's cache and retries, which merge rollouts, keep bad replies and ignore the budget."""
 
     role: Role
@@ -97,7 +97,7 @@ class ManagedLM(dspy.LM):  # type: ignore[misc]
             retry=tenacity.retry_if_exception_type(Passing),
             stop=self._give_up,
             wait=self._pause,
-            sleep=lambda seconds: ledger.halted.wait(seconds) and None,  # type: ignore[arg-type]
+            sleep=ledger.pause,
             reraise=True,
         )
         try:

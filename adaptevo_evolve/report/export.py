@@ -9,7 +9,7 @@ from ..agent.toolbox import Toolbox
 from ..errors import InputError
 from ..files import write_json, write_text
 from ..progress import Progress
-from ..run.plan import check_queues
+from ..run.preflight import check_queues
 from ..run.results import StoredRun
 from ..run.studio import make_agent
 from ..settings import Settings, suggest
@@ -82,9 +82,7 @@ def _skill(agent: Agent, stored: StoredRun, folder: Path) -> Path:
         )
     labels = dict.fromkeys(label for queue in agent.queues.values() for label in queue.labels)
     subject = Path(stored.settings["task"]).parent.name
-    description = (
-        f"Decides {subject} cases under written rules. Use it when asked to label or review one as: {', '.join(labels)}"
-    )
+    description = f"Decides {subject} cases under written rules. Use it to label one as: {', '.join(labels)}"
     front = f"---\nname: {folder.name}\ndescription: {json.dumps(re.sub('[<>]', '', description)[:1000], ensure_ascii=False)}\n---"
     blocks = [
         front,

@@ -40,7 +40,7 @@ def show(run: str | Path) -> Json:
 
 def _entry(entry: Entry, stored: StoredRun, candidates: list[Json]) -> Json:
     queues = [queue for queue in stored.queues.values() if entry.queue in ("", queue.name)]
-    proof = next((c["cases"][entry.id] for c in reversed(candidates) if entry.id in c.get("cases", {})), {})
+    proof: Json = next((c["cases"][entry.id] for c in reversed(candidates) if entry.id in c.get("cases", {})), {})
     return {
         **{
             name: getattr(entry, name)

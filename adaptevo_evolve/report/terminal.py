@@ -151,7 +151,7 @@ def print_diff(changes: Json) -> None:
 def print_audit(found: Json, top: int) -> None:
     doubted = [row for row in found["references"] if row["doubt"] > 0]
     say(
-        f"{len(doubted):,} of {count(len(found['references']), 'reference')} are in some doubt. No label or rule was changed.",
+        f"{len(doubted):,} of {count(len(found['references']), 'reference')} are in doubt. Nothing was changed.",
         "bold",
     )
     rows = [

@@ -27,7 +27,8 @@ from ..task.config import TaskConfig, read_config
 from ..task.mcp import open_tools
 from ..task.tables import json_row, record_row
 from ..task.types import CaseInput
-from .plan import Plan, check_queues, current_plan
+from .plan import Plan, current_plan
+from .preflight import check_queues
 from .results import StoredRun
 from .studio import make_agent, open_journal
 

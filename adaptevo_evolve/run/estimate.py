@@ -104,7 +104,9 @@ class Estimate:
         passes = repeats if self._validation < 100 or len(self._plan.task.queues) > 1 else min(repeats, 2)
         a_round = surveyed + tried * (variants + 1 + 3 * proposer.GROUPS_A_ROUND) + 2 * panel * passes * settings.gate
         # More cases make each test longer, and also let the search pursue smaller gains.
-        rollouts = Range(min(self._train * max(self._train / 140, 2), 4000) * rounds.expected / 3, a_round * rounds.most)
+        rollouts = Range(
+            min(self._train * max(self._train / 140, 2), 4000) * rounds.expected / 3, a_round * rounds.most
+        )
         groups = Range(4, proposer.GROUPS_A_ROUND) * variants
         reflect = groups * (_both(1) if self._lean["reflect"] else Range(2, 4)) * rounds
         judge = Range(min(self._train * 0.3, 200), self._train) * settings.support_judge
@@ -113,7 +115,7 @@ class Estimate:
         return rollouts, reflect, judge
 
     def _tokens_a_call(self) -> dict[str, tuple[Range, Range]]:
-        """Input and output tokens. At worst every reply runs to its limit, and every text is the longest of its kind."""
+        """Input and output tokens. At worst every reply runs to its limit, and every text is the longest."""
         plan, settings = self._plan, self._plan.settings
         prompt = _text_tokens([self._agent.prompt(name) for name in plan.task.queues])
         case, limits = _case_tokens(plan.task.cases), {role: self._reply_limit(role) for role in ROLES}
@@ -164,8 +166,8 @@ class Estimate:
         ):
             if cap is not None and cap < needed:
                 raise InputError(
-                    f"the budget is too small to prove anything: the final evaluation and one short round need about {text}. "
-                    "Raise it, or use fewer test cases."
+                    "the budget is too small to prove anything: the final evaluation and one short round need "
+                    f"about {text}. Raise it, or use fewer test cases."
                 )
         if self._validation >= 200:
             return []

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -77,8 +77,6 @@ class RunFolder:
 
     def close(self) -> None:
         for log in self._logs.values():
-            try:
+            with suppress(OSError):  # the disk is full; resuming writes the log again
                 log.close()
-            except OSError:
-                pass  # the disk is full; resuming writes the log again
         self._logs = {}

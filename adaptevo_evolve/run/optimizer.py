@@ -34,6 +34,7 @@ from ..task.rules import make_queue
 from ..task.task import MAX_LABELS
 from ..task.types import DEFAULT_QUEUE, Case, CaseInput, Queue
 from .plan import merged
+from .preflight import check_objective
 from .studio import Studio, open_journal
 
 Metric = Callable[[dspy.Example, dspy.Prediction], Any]
@@ -49,7 +50,7 @@ class OptimizerResult:
     cost: float | None
 
 
-class AdaptEvo(Teleprompter):  # type: ignore[misc]
+class AdaptEvo(Teleprompter):
     """Evolves knowledge with the loop and gate of `evolve`, and appends it to each predictor's instructions.
 
     `rules` default to the program's instructions. `metric(example, prediction)` scores from 0 to 1; without one,
@@ -100,6 +101,7 @@ class AdaptEvo(Teleprompter):  # type: ignore[misc]
                 replace(c, split="train" if i < len(trainset) else "test") if valset else c
                 for i, c in enumerate(subject.cases)
             ]
+            check_objective(self.settings, subject.queues)
             confidence = Confidence(subject.queues, models.judge, self.settings, None, self.progress)
             judging = Judging(subject.queues, models.judge, self.progress)
             studio = Studio(self.settings, models, Toolbox(), confidence, judging, subject.queues, self.progress)
@@ -196,14 +198,16 @@ class _Program:
     def _score(self, example: dspy.Example, prediction: dspy.Prediction) -> float:
         assert self._metric
         value = self._metric(example, prediction)
-        if not 0 <= (score := float(getattr(value, "score", value))) <= 1:
+        if not 0 <= (score := float(value.score if isinstance(value, dspy.Prediction) else value)) <= 1:
             raise AdaptEvoError(f"the metric returned {score}; it must score from 0 to 1, with 1 for a correct answer")
         return score
 
 
 def _label_field(student: dspy.Module, example: dspy.Example, has_metric: bool) -> str:
     outputs = {name for predictor in student.predictors() for name in predictor.signature.output_fields}
-    fields = sorted(outputs & set(example.labels().keys()) - {"rationale", "reasoning"})
+    fields = sorted(set(example.labels().keys()) - {"rationale", "reasoning", "votes"})
+    if len(fields) > 1:
+        fields = [name for name in fields if name in outputs]
     if len(fields) != 1 and not has_metric:
         raise InputError(
             f"name the output to score with label_field=, or pass a metric (found: {', '.join(fields) or 'none'})"

@@ -6,16 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
 from ..guidance.knowledge import Knowledge
 from ..guidance.rubric import Rubric
 from ..models.factory import Model, resolve_models
-from ..scoring.scorer import check_objective
-from ..settings import Settings, TrainSettings, parse, suggest
-from ..task.config import ModelsConfig, TaskConfig, resolve
+from ..settings import Settings, TrainSettings, parse
+from ..task.config import ModelsConfig, TaskConfig
 from ..task.splits import train_and_test
 from ..task.task import Task, load_task
-from ..task.types import Case, Queue
+from ..task.types import Case
+from .preflight import check_objective, starting_guidance
 from .results import StoredRun
 
 
@@ -90,25 +89,3 @@ def current_plan(
     given = {"agent": model, "reflect": reflect_model or model, "judge": model}
     models = resolve_models(models.model_copy(update={"agent": policy}), given, api_base)
     return Plan(own, settings, models, stored.knowledge, stored.rubric, None, given)
-
-
-def starting_guidance(
-    task: Task, knowledge: str | Path | Knowledge | None = None, rubric: str | Path | Rubric | None = None
-) -> tuple[Knowledge, Rubric]:
-    config = task.config
-    if knowledge is None:
-        knowledge = resolve(task.folder, config.knowledge) if config.knowledge else Knowledge()
-    if rubric is None:
-        rubric = config.rubric if config.rubric.isidentifier() else resolve(task.folder, config.rubric)
-    knowledge = knowledge if isinstance(knowledge, Knowledge) else Knowledge.load(knowledge)
-    check_queues(knowledge, task.queues)
-    return knowledge, rubric if isinstance(rubric, Rubric) else Rubric.load(rubric)
-
-
-def check_queues(knowledge: Knowledge, queues: Mapping[str, Queue]) -> None:
-    """An entry for a queue that does not exist would silently reach no prompt."""
-    for entry in knowledge.entries:
-        if entry.queue and entry.queue not in queues:
-            raise InputError(
-                f"knowledge entry {entry.id}: there is no queue '{entry.queue}'{suggest(entry.queue, list(queues))}"
-            )

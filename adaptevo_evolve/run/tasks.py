@@ -8,13 +8,12 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import write_text
-from ..scoring.scorer import check_objective
 from ..settings import suggest
 from ..task.splits import train_and_test
 from ..task.tables import HUB_PREFIX
 from ..task.task import Task, load_task
 from ..task.tools import load_object, load_tools
-from .plan import starting_guidance
+from .preflight import check_objective, starting_guidance
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _RULES = """Say here what is being decided, and any rule that holds for every label.

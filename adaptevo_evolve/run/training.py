@@ -59,7 +59,8 @@ class TrainingStages(Stages):
         if weight is None or training.configuration == "grpo-confident":
             studio.confidence.judge(cases)
         if training.configuration == "grpo-confident":
-            if not (cases := [case for case in cases if studio.confidence.of(case) >= 1]):
+            cases = [case for case in cases if studio.confidence.of(case) >= 1]
+            if not cases:
                 raise InputError("no training case is both unanimous and supported, so grpo-confident has none to use")
         out = self.folder.path.resolve() / "training" / f"stage-{self.stage}"
         out.mkdir(parents=True, exist_ok=True)
@@ -89,9 +90,7 @@ class TrainingStages(Stages):
         versions = {"knowledge_version": self.knowledge.version, "rubric_version": self.rubric.version}
         self.training.append({"stage": self.stage, "policy": saved["policy"], **versions, "steps": steps})
         if is_gaming(steps):
-            self.note(
-                f"Stage {self.stage}: process reward rose while outcome reward did not. The judge may be saturated or gamed."
-            )
+            self.note(f"Stage {self.stage}: process reward rose but outcome reward did not. The judge may be gamed.")
         return str(saved["policy"])
 
     def _run(self, order: Order) -> str:

@@ -69,14 +69,14 @@ def compare(
     queues: Mapping[str, Queue],
     confidence: Mapping[str, float],
 ) -> Json:
-    """Scores over the cases that both sides scored. In the difference, a case that only `after` lost counts as wrong."""
+    """Scores over the cases that both sides scored. In the difference, a case that only `after` lost is wrong."""
     rows = sorted(zip(cases, before, after, strict=True), key=lambda row: row[0].id)
     scored = [row for row in rows if row[1].scored and row[2].scored]
     paired = [row for row in rows if row[1].scored]
 
     def scores(part: list[tuple[Case, Trajectory, Trajectory]]) -> Json:
-        own, old, new = ([row[i] for row in part] for i in range(3))
-        return {"cases": len(part), "before": accuracy(own, old, queues), "after": accuracy(own, new, queues)}  # type: ignore[arg-type]
+        own, old, new = [row[0] for row in part], [row[1] for row in part], [row[2] for row in part]
+        return {"cases": len(part), "before": accuracy(own, old, queues), "after": accuracy(own, new, queues)}
 
     def by(key: Any) -> Json:
         parts = defaultdict(list)
@@ -87,7 +87,7 @@ def compare(
     def confusion(side: int) -> Json:
         table: dict[str, Counter[str]] = defaultdict(Counter)
         for row in scored:
-            table[row[0].label][row[side].label or NO_LABEL] += 1  # type: ignore[attr-defined]
+            table[row[0].label][row[side].label or NO_LABEL] += 1
         return {label: dict(table[label]) for label in sorted(table)}
 
     paired_cases = [row[0] for row in paired]

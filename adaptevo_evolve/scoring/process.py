@@ -38,7 +38,7 @@ class Finding(pydantic.BaseModel):
         return round(score, 6)
 
 
-class JudgeProcess(dspy.Signature):  # type: ignore[misc]
+class JudgeProcess(dspy.Signature):
     """Score an agent's work on a case against the rubric, one dimension at a time.
 
     Length and the number of tool calls earn nothing, and neither does a claim to have checked something: look for
@@ -57,7 +57,7 @@ class JudgeProcess(dspy.Signature):  # type: ignore[misc]
     decision_consistency: Finding = dspy.OutputField()
 
 
-class JudgeProcessLean(dspy.Signature):  # type: ignore[misc]
+class JudgeProcessLean(dspy.Signature):
     """Mark the work on the case for each line of the rubric, from 0 (bad) to 5 (good)."""
 
     rubric: str = dspy.InputField()
@@ -88,7 +88,7 @@ class Judgement:
         return {check for finding in self.findings.values() for check in finding.failed_checks}
 
 
-class ProcessJudge(dspy.Module):  # type: ignore[misc]
+class ProcessJudge(dspy.Module):
     """Returns None, never a zero, when it has no usable reply."""
 
     def __init__(self, lean: bool) -> None:

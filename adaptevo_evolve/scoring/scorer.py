@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..agent.trajectory import Trajectory
-from ..errors import InputError
 from ..guidance.rubric import Rubric
-from ..settings import Settings, suggest
+from ..settings import Settings
 from ..task.types import Case, Queue
 from .process import Judging
 from .reward import mixed_reward, outcome_reward, outcome_weight
@@ -54,20 +53,10 @@ class Reward:
         return scores
 
 
-def check_objective(settings: Settings, queues: Mapping[str, Queue]) -> None:
-    if settings.objective == "binary" and not all(queue.pass_label for queue in queues.values()):
-        raise InputError('objective "binary" needs pass_label in task.toml')
-    labels = sorted({label for queue in queues.values() for label in queue.labels})
-    for label in (label for reference, row in settings.costs.items() for label in (reference, *row)):
-        if label not in labels:
-            raise InputError(f"costs: '{label}' is not a label{suggest(label, labels)}")
-
-
 class Objective:
     """What the user wants more of, as a score from 0 to 1 for each rollout and a weight for each case."""
 
     def __init__(self, settings: Settings, queues: Mapping[str, Queue], cases: Sequence[Case], reward: Reward) -> None:
-        check_objective(settings, queues)
         self.name = settings.objective
         self._queues, self._reward, self._costs = queues, reward, settings.costs
         self._worst_cost = max([1.0, *(cost for row in settings.costs.values() for cost in row.values())])

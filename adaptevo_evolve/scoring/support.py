@@ -21,7 +21,7 @@ Verdict = Literal["supported", "ambiguous", "unsupported"]
 Cause = Literal["none", "unclear rule", "missing information", "unwritten threshold", "conflict with a rule"]
 
 
-class JudgeSupport(dspy.Signature):  # type: ignore[misc]
+class JudgeSupport(dspy.Signature):
     """Judge whether the rules and the evidence support a reviewer's reference label and rationale.
 
     For a violation, check that label's rule: its conditions and its exceptions. For the pass label, look for any
@@ -38,7 +38,7 @@ class JudgeSupport(dspy.Signature):  # type: ignore[misc]
     cause: Cause = dspy.OutputField(desc="Why it is not supported.")
 
 
-class JudgeSupportLean(dspy.Signature):  # type: ignore[misc]
+class JudgeSupportLean(dspy.Signature):
     """Say whether these rules support the reference label for the case."""
 
     rules: str = dspy.InputField()
@@ -58,7 +58,7 @@ class Support:
     reason: str = ""
 
 
-class SupportJudge(dspy.Module):  # type: ignore[misc]
+class SupportJudge(dspy.Module):
     def __init__(self, lean: bool) -> None:
         self.lean = lean
         self.judge = dspy.Predict(JudgeSupportLean if lean else JudgeSupport)

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +56,8 @@ def cell_list(value: Any) -> list[Any]:
 def recorded_result(value: Any, folders: Sequence[Path]) -> ToolResult:
     """Empty is nothing found. An object with `status` or `images` says more; anything else was found."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        try:
+        with suppress(ValueError):
             value = json.loads(value)
-        except ValueError:
-            pass
     if isinstance(value, dict) and value and value.keys() <= {"status", "text", "images"}:
         status: Any = fold(str(value.get("status") or "found")).replace(" ", "_")
         if status in _STATUSES:

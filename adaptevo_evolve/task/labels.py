@@ -7,9 +7,10 @@ from functools import lru_cache
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """The form in which two spellings of one name are equal: case, spacing and `1.0` for `1` aside."""
+    """The form in which two spellings of one name are equal: case, spacing, a full stop and `1.0` for `1` aside."""
     name = unicodedata.normalize("NFKC", name).casefold()
     name = re.sub(r"[\u200b-\u200d\ufeff]", "", name).strip()
+    name = re.sub(r"(?<=\w)[.\u3002]$", "", name)
     name = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", name)
 

@@ -77,7 +77,8 @@ def _queue_configs(config: TaskConfig) -> dict[str, QueueConfig]:
 
 def _check_references(config: TaskConfig, file: Path) -> None:
     queues = list(_queue_configs(config))
-    named = [queue for source in (*config.tools.values(), *config.mcp.values()) for queue in source.queues]  # type: ignore[attr-defined]
+    named = [queue for tool in config.tools.values() for queue in tool.queues]
+    named += [queue for server in config.mcp.values() for queue in server.queues]
     named += [queue for test in config.tests.values() if isinstance(test.rules, dict) for queue in test.rules]
     if unknown := next((queue for queue in named if queue not in queues), None):
         raise InputError(f"{file}: there is no queue '{unknown}'{suggest(unknown, queues)}")

@@ -1,7 +1,7 @@
 """A check that a backend's author can run on their trainer."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import dspy
@@ -37,9 +37,9 @@ def check_trainer(trainer: Trainer, policy: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(name: str, start: str, judge: object = reward) -> str:
+        def run(name: str, start: str, judge: Callable[..., list[Score]] = reward) -> str:
             (out := Path(folder) / name).mkdir(exist_ok=True)
-            return trainer.train(Stage(start, cases, agent, judge, settings, 0, out, steps.append))  # type: ignore[arg-type]
+            return trainer.train(Stage(start, cases, agent, judge, settings, 0, out, steps.append))
 
         first = run("first", policy)
         if not isinstance(first, str) or "/" not in first:

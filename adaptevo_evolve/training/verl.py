@@ -65,6 +65,6 @@ def _is_call(text: str) -> bool:
 @lru_cache(maxsize=4)
 def _load(task: str, model: str | None, rubric: str, api_base: str | None) -> tuple[Task, Judging, Rubric]:
     loaded = load_task(task)
-    configs = resolve_models(loaded.config.models, dict.fromkeys(("agent", "reflect", "judge"), model), api_base)
+    configs = resolve_models(loaded.config.models, {"agent": model, "judge": model}, api_base)
     judge = build_models(configs, Settings(), Ledger()).judge
     return loaded, Judging(loaded.queues, judge, Progress()), Rubric.load(rubric)

@@ -25,7 +25,7 @@ class LocalEngine:
     supported_params = frozenset({"response_format", "temperature", "max_tokens", "top_p", "top_k", "seed", "stop"})
 
     def __init__(self, source: str, device: str | None = None, dtype: str | None = None) -> None:
-        self._state = {"source": source, "device": device, "dtype": dtype}
+        self._state: dict[str, Any] = {"source": source, "device": device, "dtype": dtype}
         self._lock = threading.RLock()
         self._turn = threading.Condition()
         self._busy = False
@@ -36,7 +36,7 @@ class LocalEngine:
         """Whichever caller gets the model decodes every request that is waiting."""
         with self._lock:
             if self._model is None:
-                model, processor = loading.load(**self._state)  # type: ignore[arg-type]
+                model, processor = loading.load(**self._state)
                 self._chat = Chat(model, processor)
                 self._decoder = TreeDecoder(model) if supports_tree(model.config) else None
                 self._model = model

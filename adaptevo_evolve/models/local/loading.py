@@ -69,4 +69,4 @@ def _pack_linear_layers(model: torch.nn.Module) -> None:
     names = [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]
     # Other layers' weights are read directly by some architectures.
     for name in (name for name in names if name.endswith(("_proj", "lm_head", "fc1", "fc2"))):
-        model.set_submodule(name, _PackedLinear(model.get_submodule(name)))  # type: ignore[arg-type]
+        model.set_submodule(name, _PackedLinear(model.get_submodule(name)))

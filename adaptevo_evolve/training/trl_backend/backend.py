@@ -95,6 +95,7 @@ def _config(stage: Stage, options: dict[str, Any]) -> Any:
         "bf16": gpu and torch.cuda.is_bf16_supported(),
         "activation_checkpointing": gpu,
         "disable_dropout": True,
+        "ddp_find_unused_parameters": False,
         "logging_steps": 1,
         "save_steps": 5,
         "save_total_limit": 2,
@@ -102,7 +103,7 @@ def _config(stage: Stage, options: dict[str, Any]) -> Any:
         "disable_tqdm": True,
     }
     try:
-        config = trl.GRPOConfig(**{**defaults, **options})  # type: ignore[attr-defined]
+        config = trl.GRPOConfig(**{**defaults, **options})
     except (TypeError, ValueError) as error:
         raise InputError(f"train.options: {error}") from None
     if config.num_iterations != 1:

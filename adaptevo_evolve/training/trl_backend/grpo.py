@@ -33,7 +33,7 @@ class Row:
         return [int(logprob is not None) for logprob in self.call.logprobs]
 
 
-class AgentGRPOTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
+class AgentGRPOTrainer(trl.GRPOTrainer):
     """Replaces only how a batch is made. The loss, optimizer, checkpoints, reporters and engines are TRL's."""
 
     def __init__(self, stage: Stage, trl_sampler: bool, share_prefixes: bool, **arguments: Any) -> None:
@@ -101,7 +101,8 @@ class AgentGRPOTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
                 self._metrics["train"][f"adaptevo/{name}"].append(value)
         if self.accelerator.is_main_process:
             self._stage.log(report)
-        return [value for group in groups for value in advantages([s.reward for s in group]) or [None] * len(group)]
+        found = [advantages([score.reward for score in group]) for group in groups]
+        return [values[index] if values else None for values in found for index in range(self.num_generations)]
 
     def _batch(self, rows: list[Row]) -> dict[str, Any]:
         device, padding = self.accelerator.device, self._chat.tokenizer.pad_token_id
@@ -110,7 +111,8 @@ class AgentGRPOTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             rows = [row for row in rows if row.advantage]  # without a KL term, a flat group has no gradient
         parts = self.args.steps_per_generation
         blank = Row(Generation([padding], 1, frozenset(), tokens=[padding], logprobs=[None]), 0.0)
-        rows += [blank] * (-len(rows) % parts if rows else parts)
+        most = max(1, *gather_object([len(rows)]))  # TRL gathers a value for each row, so every rank needs as many
+        rows += [blank] * (most + -most % parts - len(rows))
 
         def stack(values: list[list[Any]], fill: float, side: str = "right") -> torch.Tensor:
             return pad([torch.tensor(value) for value in values], padding_value=fill, padding_side=side).to(device)
