@@ -62,6 +62,7 @@ class Settings(Table):
     judge_function: str | None = None
 
     rounds: int = Field(6, ge=1)
+    validate_every: int = Field(6, ge=1)
     rollouts: int = Field(4, ge=1)
     proposals: int | None = Field(None, ge=1)
     validation_share: float = Field(0.6, gt=0, lt=1)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adaptevo_evolve.errors import BudgetSpent
@@ -40,8 +40,6 @@ class Entrant:
     knowledge: Knowledge
     usage: Json
     """Calls and tokens of every role together, and the calls of each."""
-    versions: list[tuple[int, Knowledge]] = field(default_factory=list)
-    """For ours: each accepted version, with the calls spent until then."""
 
 
 @contextlib.contextmanager
@@ -62,14 +60,12 @@ def compete(
     name: str, plan: Plan, budget: int, journal: Journal | None = None, max_cost: float | None = None
 ) -> Entrant:
     plan = replace(plan, settings=merged(plan.settings, {"evolve_rubric": False, **OURS.get(name, {})}))
-    train, versions = plan.split[0], []
+    train = plan.split[0]
     with _studio(plan, journal, budget, max_cost) as studio:
         ledger = studio.models.ledger
         if name in OURS:
             bench = studio.workbench(studio.rollouts(), train, plan.rubric, lambda _: None)
-            search = KnowledgeSearch(
-                bench, train, Knowledge(), studio.tool_texts, lambda k: versions.append((ledger.used.calls, k))
-            )
+            search = KnowledgeSearch(bench, train, Knowledge(), studio.tool_texts, lambda _: None)
             with contextlib.suppress(BudgetSpent):
                 search.run()
             knowledge = search.proven
@@ -78,9 +74,7 @@ def compete(
         used = ledger.used
         usage = {"calls": used.calls, "tokens": used.input_tokens + used.output_tokens, "cost": used.cost}
         return Entrant(
-            knowledge,
-            {**usage, "roles": {role: u.calls for role, u in sorted(ledger.used_by.items()) if u.calls}},
-            versions,
+            knowledge, {**usage, "roles": {role: u.calls for role, u in sorted(ledger.used_by.items()) if u.calls}}
         )
 
 
@@ -100,12 +94,12 @@ def brief(results: Json) -> Json:
 def contest_row(
     name: str, plan: Plan, budget: int, journal_path: Path, max_cost: float | None = None
 ) -> tuple[Json, Knowledge]:
-    """`at_half` is what ours had proved by half of the budget: a cap only cuts its search short."""
+    """`at_half` is what ours reaches with half of the budget."""
     journal_path.parent.mkdir(parents=True, exist_ok=True)
     journal = Journal(journal_path)
     entrant = compete(name, plan, budget, journal, max_cost)
     row = {"budget": budget, **entrant.usage, **held_out(plan, entrant.knowledge, journal, max_cost)}
     if name == "adaptevo":
-        early = [Knowledge(), *(version for calls, version in entrant.versions if calls <= budget / 2)][-1]
+        early = compete(name, plan, budget // 2, journal, max_cost).knowledge
         row["at_half"] = held_out(plan, early, journal, max_cost)["test"]["after"]
     return row, entrant.knowledge

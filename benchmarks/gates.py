@@ -34,7 +34,7 @@ def gate_run(seed: int, worths: Sequence[float], flip: float = FLIP, cases: int 
         (case.id, i): usual[case.id] != (chance.random() < flip) for case in panel for i in range(settings.rollouts)
     }
     gate, verdicts = Gate(settings.alpha, 16, settings.rollouts if flip else 1), []
-    for worth in worths:
+    for number, worth in enumerate(worths, 1):
         net = worth / (1 - 2 * flip)
         moves = {False: (0.02 + max(net, 0)) / 0.3, True: (0.02 + max(-net, 0)) / 0.7}
         changed = {id_: right != (chance.random() < moves[right]) for id_, right in usual.items()}
@@ -45,7 +45,7 @@ def gate_run(seed: int, worths: Sequence[float], flip: float = FLIP, cases: int 
                 Pair(case, 1.0, float(old), float(new), old, new) for case, (old, new) in zip(some, both, strict=True)
             ]
 
-        verdicts.append(gate.test(panel, observe))
+        verdicts.append(gate.test(panel, observe, last=number == len(worths)))
     return verdicts
 
 

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from .arena import CONTESTANTS
 from .real import DEMO_BUDGET
-from .simulation import BUDGET, CASES
+from .simulation import BUDGET, CASES, SMALLER_BUDGETS
 from .store import Json, read
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -146,10 +146,10 @@ def _targets() -> str:
         for key, row in sim.items()
         if key.replace("adaptevo ", "gepa ") in sim.keys() - {key}
     ]
-    if len(pairs) > len(NOISES):
+    if read("budgets"):
         ahead = sum(ours["gain"] >= theirs["gain"] for ours, theirs in pairs)
         add("At least GEPA's gain (simulated)", f"in {ahead} of {len(pairs)} settings", ahead == len(pairs))
-        half, peer = sim[f"adaptevo 0.2 {CASES}"]["curve"][str(BUDGET // 2)], sim[f"gepa 0.2 {CASES}"]["gain"]
+        half, peer = read("budgets")[f"adaptevo {BUDGET // 2}"]["gain"], sim[f"gepa 0.2 {CASES}"]["gain"]
         add(
             "GEPA's gain in half its calls (simulated, 20% noise)",
             f"+{_points(half)} by {BUDGET // 2:,} calls, against +{_points(peer)}",
@@ -253,6 +253,13 @@ def filled(text: str) -> str:
         "simulated-noise": _simulated(
             [(x, n, c) for n, c in [(0.0, CASES), (0.1, CASES), (0.3, CASES), (0.2, 150), (0.2, 2400)] for x in main]
         ),
+        "simulated-budgets": _table(
+            ["Contestant and budget", "Gain ± standard error", "Calls"],
+            [
+                [key, f"{row['gain'] * 100:+.1f} ± {row['error'] * 100:.1f}", f"{row['calls']:,.0f}"]
+                for key, row in read("budgets").items()
+            ],
+        ),
         "training": _runs(trained) + alone,
         "paper": _paper(),
         **_parts(),
@@ -270,11 +277,11 @@ def _plot() -> None:
 
     sim, figure = read("simulation"), Figure(figsize=(9, 3.3), layout="constrained")
     by_calls, by_noise = figure.subplots(1, 2, sharey=True)
-    curve, peer = sim[f"adaptevo 0.2 {CASES}"]["curve"], sim[f"gepa 0.2 {CASES}"]
-    by_calls.step(list(map(int, curve)), [gain * 100 for gain in curve.values()], where="post", label="AdaptEvo")
-    by_calls.errorbar(peer["calls"], peer["gain"] * 100, peer["error"] * 100, fmt="o", label="GEPA, at its end")
-    by_calls.set(xlabel="Model calls", ylabel="Gain, points", title="Simulation at 20% noise", ylim=(0, None))
+    by_calls.set(xlabel="Model calls", ylabel="Gain, points", title="Simulation at 20% noise")
     for name, title in (("adaptevo", "AdaptEvo"), ("gepa", "GEPA")):
+        rows = [*(read("budgets")[f"{name} {budget}"] for budget in SMALLER_BUDGETS), sim[f"{name} 0.2 {CASES}"]]
+        gains, errors = ([row[key] * 100 for row in rows] for key in ("gain", "error"))
+        by_calls.errorbar([row["calls"] for row in rows], gains, errors, marker="o", label=title)
         rows = [sim[f"{name} {noise} {CASES}"] for noise in NOISES]
         by_noise.errorbar(
             [f"{noise:.0%}" for noise in NOISES],

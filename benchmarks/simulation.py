@@ -1,5 +1,6 @@
 """Optimizers in the simulated world."""
 
+import itertools
 import tempfile
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from .store import Json, measured
 
 CASES = 600
 BUDGET = 2000
+SMALLER_BUDGETS = (BUDGET // 4, BUDGET // 2)
 REPORTED_SEEDS = range(8)
 """Defaults, and GEPA's settings, are tuned on seeds from 1000 up."""
 
@@ -37,7 +39,6 @@ def simulate(
             world = World(seed)
             entrant = compete(name, make_plan(task, dspy.LM("simulated/model", engine=world), seed=seed), budget)
             base = world.accuracy("")
-            gains = [(calls, world.accuracy(k.for_agent(DEFAULT_QUEUE)) - base) for calls, k in entrant.versions]
             gain = world.accuracy(entrant.knowledge.for_agent(DEFAULT_QUEUE)) - base
             rows.append(
                 {
@@ -45,26 +46,20 @@ def simulate(
                     "gain": gain,
                     "calls": entrant.usage["calls"],
                     "tokens": entrant.usage["tokens"],
-                    "curve": gains,
                 }
             )
     return rows
 
 
-def _over_seeds(name: str, noise: float, cases: int, seeds: Sequence[int]) -> Json:
-    rows = [simulate(seed, noise, cases, names=[name])[0] for seed in seeds]
+def _over_seeds(name: str, noise: float, cases: int, seeds: Sequence[int], budget: int = BUDGET) -> Json:
+    rows = [simulate(seed, noise, cases, budget, [name])[0] for seed in seeds]
     gains = [row["gain"] for row in rows]
-    marks = range(0, BUDGET + 1, 100)
-    curve = [
-        fmean([0.0, *(gain for calls, gain in row["curve"] if calls <= mark)][-1] for row in rows) for mark in marks
-    ]
     return {
         "runs": len(rows),
         "gain": fmean(gains),
         "error": stdev(gains) / len(gains) ** 0.5,
         "harmed": sum(gain < -0.01 for gain in gains),
         **{key: fmean(row[key] for row in rows) for key in ("calls", "tokens")},
-        **({"curve": dict(zip(map(str, marks), curve, strict=True))} if name == "adaptevo" else {}),
     }
 
 
@@ -78,6 +73,8 @@ def sweep() -> None:
             "simulation", f"{name} {noise} {cases}", partial(_over_seeds, name, noise, cases, REPORTED_SEEDS)
         )
         print(name, noise, cases, row["gain"], flush=True)
+    for name, budget in itertools.product(main, SMALLER_BUDGETS):
+        measured("budgets", f"{name} {budget}", partial(_over_seeds, name, 0.2, CASES, REPORTED_SEEDS, budget))
     for noise in (0.0, 0.1, 0.2, 0.3):  # few cases, where harm is likeliest
         seeds = range(100 + round(noise * 250), 125 + round(noise * 250))
         print("harmed", measured("safety", str(noise), partial(_over_seeds, "adaptevo", noise, 150, seeds))["harmed"])

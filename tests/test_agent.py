@@ -120,3 +120,12 @@ def test_an_unusable_reply_is_recorded_as_what_it_is_without_a_second_call(reply
     answer, requests = ask([reply])
     assert (answer.status, answer.label, len(requests)) == (status, None, 1)
     assert answer.trajectory.scored == (status == "invalid")
+
+
+def test_anthropic_is_asked_to_cache_the_stable_text():
+    agent = api.Agent({"default": make_queue("default", RULES, ["ok", "spam"], "ok")})
+    with FakeServer(str) as server, pytest.raises(dspy.LMError):  # the server records the request, and has no such path
+        agent.decide.lm = api.language_model("anthropic/claude-sonnet-4-5", api_base=server.url, api_key="made-up")
+        agent("Buy now")
+    [block] = server.requests[0]["system"]
+    assert ("Unwanted adverts." in block["text"], "cache_control" in block) == (True, True)

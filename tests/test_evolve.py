@@ -208,3 +208,25 @@ def test_audit_ranks_outvoted_references_first_and_changes_nothing(claims, serve
     assert len((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()) == 401
     assert {path: path.read_bytes() for path in claims.glob("*.*")} == before
     assert "0 model calls" in cli("audit", claims, "--no-support-judge").stdout
+
+
+def test_eval_keeps_the_split_of_the_run_that_made_the_knowledge(claims, server, tmp_path):
+    run = evolve(claims, server, tmp_path, seed=7, **QUICK)
+    assert (
+        api.evaluate(claims, MODEL, api_base=server.url, knowledge=run.path / "knowledge.md")["test"]
+        == run.summary["test"]
+    )
+
+
+def test_each_round_can_be_proved_on_its_own(finished, claims, server, tmp_path):
+    def one_edit_a_round(body):
+        lessons = claims_model(body).split("\n")
+        return (
+            "\n".join(lessons[:2])
+            if "duplicate" in field(texts(body)[1], "pattern") or "<knowledge>" in texts(body)[0]
+            else lessons[0]
+        )
+
+    server.answer = replacing(DIAGNOSE, one_edit_a_round)
+    run = evolve(claims, server, tmp_path, validate_every=1, evolve_rubric=False, rounds=3)
+    assert run.knowledge.version > finished[0].knowledge.version == 1

@@ -11,13 +11,13 @@ def panel(count, label=lambda n: "ab"[n % 2], group=lambda n: ""):
     return [Case(CaseInput("", str(n)), label(n), group=group(n)) for n in range(count)]
 
 
-def verdict(cases, before, after, weight=lambda n: 1.0, rollouts=1, gate=None):
+def verdict(cases, before, after, weight=lambda n: 1.0, rollouts=1, gate=None, **options):
     def observe(some, index):
         return [
             Pair(c, weight(n), before(n), after(n), bool(before(n)), bool(after(n))) for c in some for n in [int(c.id)]
         ]
 
-    return (gate or Gate(0.05, 16, rollouts)).test(cases, observe)
+    return (gate or Gate(0.05, 16, rollouts)).test(cases, observe, **options)
 
 
 def test_error_rates_in_simulation():
@@ -83,8 +83,20 @@ def test_failed_candidates_raise_the_bar_and_accepted_ones_do_not():
 
 def test_no_gain_under_the_stated_smallest_is_accepted():
     fixed = round(smallest_provable_gain(100, 0.05) * 100)
-    assert verdict(panel(100), lambda n: n >= fixed - 1, lambda n: True, rollouts=4).status != "accepted"
-    assert verdict(panel(100), lambda n: n >= fixed + 1, lambda n: True, rollouts=4).status == "accepted"
+    statuses = [
+        verdict(panel(100), lambda n, count=count: n >= count, lambda n: True, rollouts=4, last=True).status
+        for count in (fixed - 1, fixed + 1)
+    ]
+    assert statuses == ["not enough evidence", "accepted"]
+
+
+def test_under_a_budget_the_gate_plans_for_the_cases_it_can_afford():
+    def tested(**options):
+        return verdict(panel(400), lambda n: n % 8 > 0, lambda n: True, rollouts=4, **options)
+
+    short = tested(affordable=56, last=True)
+    assert (short.status, len(short.evidence.pairs) <= 56) == ("accepted", True)
+    assert len(tested().evidence.pairs) > 56
 
 
 def test_the_rubric_gate_in_simulation():

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import dspy
 import pytest
@@ -96,3 +97,14 @@ def test_it_works_inside_better_together(engine):
         metric=lambda example, prediction, *_: example.label == prediction.label, k=api.AdaptEvo()
     )
     assert together.compile(student, trainset=TRAINSET, strategy="k")(text="my shop").label == "spam"
+
+
+def test_cut_off_replies_of_a_stock_adapter_are_not_mistakes(engine, monkeypatch):
+    complete = engine.complete
+    monkeypatch.setattr(engine, "complete", lambda request: replace(complete(request), finish_reason="length"))
+    optimizer = api.AdaptEvo()
+    optimizer.compile(dspy.Predict("text -> label"), trainset=TRAINSET)
+    assert (optimizer.result.stop_reason, optimizer.result.candidates) == (
+        "no mistake recurs on trusted references",
+        [],
+    )

@@ -9,7 +9,7 @@ from ..guidance.knowledge import Knowledge
 from ..task.types import Case
 from .workbench import Workbench
 
-ENOUGH_MISTAKES = 20
+ENOUGH_MISTAKES = 16
 MOST_CASES_A_ROUND = 400
 JUDGED_A_ROUND = 8
 SOUND_PROCESS = 0.6

@@ -91,7 +91,7 @@ class Verdict:
 class Gate:
     """Holds the chance that any useless candidate of a run is accepted to about `alpha`.
 
-    Each test stakes half of the alpha that is left. An accepted candidate gives its stake back, as in Wiens'
+    Each test but the last stakes half of the alpha that is left. An accepted candidate gives its stake back, as in Wiens'
     fallback procedure, since it was either no false acceptance or already the one that alpha allows for.
     """
 
@@ -101,20 +101,26 @@ class Gate:
         self.alpha_left = alpha
         self._batch, self._rollouts, self._kind = batch, rollouts, kind
 
-    def test(self, panel: Sequence[Case], observe: Observe) -> Verdict:
-        alpha = self.alpha_left * SPENT_A_TEST
+    def test(
+        self, panel: Sequence[Case], observe: Observe, last: bool = False, affordable: float = math.inf
+    ) -> Verdict:
+        """The `last` test of a run stakes all that is left. With few `affordable` pairs, it plans for only those."""
+        alpha = self.alpha_left * (1 if last else SPENT_A_TEST)
+        rollouts = self._rollouts if len(panel) < 100 else min(self._rollouts, 2)
+        if affordable < len(panel) * rollouts:
+            panel, rollouts = panel[: max(int(min(affordable, len(panel))), 1)], 1
         evidence = Evidence()
         if not panel:
             return Verdict("rejected", "no validation case is affected by it", evidence, alpha)
-        passed = self._race(panel, observe, evidence, alpha)
+        passed = self._race(panel, observe, evidence, alpha, rollouts)
         verdict = self._verdict(panel, observe, evidence, alpha, passed)
         if verdict.status != "accepted":
             self.alpha_left -= alpha
         return verdict
 
-    def _race(self, panel: Sequence[Case], observe: Observe, evidence: Evidence, alpha: float) -> bool:
+    def _race(self, panel: Sequence[Case], observe: Observe, evidence: Evidence, alpha: float, rollouts: int) -> bool:
         """Go through the panel once; then, if the agent's answers vary and it is close, go through it again."""
-        repeats = self._rollouts > 1
+        repeats = rollouts > 1
         sizes = look_sizes(len(panel), self._batch)
         bounds = boundaries(tuple(sizes), alpha * (0.5 if repeats else 1))
         last_bound = critical(alpha / 2) if repeats else bounds[-1]
@@ -128,7 +134,7 @@ class Gate:
                 return False
         if not repeats or chance_to_pass(evidence.z, 1 / 1.5, last_bound) < 0.1:
             return False
-        for index in range(1, self._rollouts if len(panel) < 100 else 2):
+        for index in range(1, rollouts):
             evidence.add(observe(panel, index))
         return evidence.z >= last_bound
 
@@ -162,5 +168,5 @@ class Gate:
 
 def smallest_provable_gain(cases: int, alpha: float) -> float:
     """The gain that a panel can prove at best: when a candidate breaks nothing and answers never vary."""
-    bound = critical(alpha * SPENT_A_TEST / 2)
+    bound = critical(alpha / 2)
     return min(1.0, math.ceil(((bound + math.sqrt(bound**2 + 4)) / 2) ** 2) / max(cases, 1))

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from ..errors import BudgetSpent
 from ..guidance.changes import changed_entries, knowledge_changes
 from ..guidance.knowledge import Entry, Knowledge
 from ..task.splits import interleaved, split
@@ -19,7 +20,8 @@ from .workbench import Workbench
 FEW_CASES = 60
 MOST_VALIDATION_CASES = 1000
 PATIENCE = 3
-PROVABLE = 1.5
+GATE_CASES = 128
+"""A budget keeps enough back to validate on this many cases, which proves a gain of about 15 points."""
 
 
 def discovery_and_validation(train: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
@@ -29,9 +31,10 @@ def discovery_and_validation(train: Sequence[Case], share: float, seed: int) -> 
 
 
 class KnowledgeSearch:
-    """`proven` is the result so far. `draft` is `proven` plus edits that look good but are too small to prove alone.
+    """`proven` is the result so far. `draft` is `proven` plus the edits that helped on discovery cases since.
 
-    The gate always compares the whole draft with `proven`, so several small gains can pass together.
+    The gate compares the whole draft with `proven`. One large gain is far cheaper to prove than several small ones,
+    most of which a panel of a few hundred cases could not prove at all.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class KnowledgeSearch:
     ) -> None:
         settings = bench.settings
         self.proven = self.draft = self._surviving = start
-        self._pending: list[Runner] = []
+        self._pending: list[Edit] = []
         self.discovery_cases, self.validation = discovery_and_validation(
             train, settings.validation_share, settings.seed
         )
@@ -56,30 +59,38 @@ class KnowledgeSearch:
         self._round = 0
 
     def run(self) -> str:
-        """Return why the search ended."""
-        reason, idle = f"all {self._bench.settings.rounds} rounds were run", 0
-        for self._round in range(1, self._bench.settings.rounds + 1):  # noqa: B020
-            survey = self.discovery.survey(self.draft)
-            if not (groups := self.proposer.choose(survey, self.draft)):
-                reason = "no mistake recurs on trusted references"
-                break
-            self._say("studying " + ", ".join(f"{group.describe()} ({len(group.attempts)})" for group in groups))
-            best = self._best(self.proposer.propose(groups, survey, self.draft, self._round), groups, survey)
-            if best:
-                self.draft = best.knowledge
-                self._pending.append(best)
-            progressed = self._validate() if self._is_worth_validating() else bool(best)
-            if (idle := 0 if progressed else idle + 1) == PATIENCE:
-                reason = f"{PATIENCE} rounds in a row brought no gain"
-                break
-        if self._pending:
-            self._validate()
+        """Return why the search ended. If the budget ends it, the draft is still put to the gate first."""
+        try:
+            reason = self._rounds()
+        except BudgetSpent:
+            self._validate(last=True)
+            raise
+        self._validate(last=True)
         return reason
 
-    def _is_worth_validating(self) -> bool:
-        """A test costs calls and alpha, so it waits until the panel could prove the gain that the trials promise."""
-        promised = sum(runner.gain for runner in self._pending)
-        return promised > (PROVABLE / len(self.validation) ** 0.5 if self._bench.settings.gate else 0)
+    def _rounds(self) -> str:
+        settings, idle = self._bench.settings, 0
+        for_gate = min(len(self.validation), GATE_CASES) * settings.gate
+        for self._round in range(1, settings.rounds + 1):
+            with self._bench.models.ledger.saving(round(for_gate * self._calls_a_pair())):
+                survey = self.discovery.survey(self.draft)
+                if not (groups := self.proposer.choose(survey, self.draft)):
+                    return "no mistake recurs on trusted references"
+                self._say("studying " + ", ".join(f"{group.describe()} ({len(group.attempts)})" for group in groups))
+                best = self._best(self.proposer.propose(groups, survey, self.draft, self._round), groups, survey)
+            if best:
+                self._say(f"{len(best.edits)} of the proposed edits join the draft")
+                self.draft, self._pending = best.knowledge, self._pending + best.edits
+            if self._round % settings.validate_every == 0 and self._round < settings.rounds:
+                self._validate(last=False)
+            if (idle := 0 if best else idle + 1) == PATIENCE:
+                return f"{PATIENCE} rounds in a row brought no gain"
+        return f"all {settings.rounds} rounds were run" if settings.rounds > 1 else "its one round was run"
+
+    def _calls_a_pair(self) -> float:
+        """Both sides of one case, and the judges. The draft may make more tool calls than the rollouts so far."""
+        each, settings = self._bench.rollouts.calls_each, self._bench.settings
+        return 2 * each + (each - 1) + 0.4 * settings.support_judge + 2 * (settings.objective == "reward")
 
     def _best(self, bundles: list[list[Edit]], groups: list[Group], survey: Survey) -> Runner | None:
         runners = list({runner.knowledge: runner for runner in map(self._runner, bundles)}.values())
@@ -118,12 +129,14 @@ class KnowledgeSearch:
                 kept.append(edit)
         return Runner(kept, apply(self.draft, kept, self._used_ids))
 
-    def _validate(self) -> bool:
-        """Put the draft to the gate, and return whether it survived."""
-        candidate = Runner([edit for runner in self._pending for edit in runner.edits], self.draft)
-        self._pending = []
+    def _validate(self, last: bool) -> None:
+        if not self._pending:
+            return
+        candidate, self._pending = Runner(self._pending, self.draft), []
         if self._bench.settings.gate:
-            verdict = self._gate.test(self._panel(candidate), partial(self._bench.pairs, self.proven, self.draft))
+            affordable = self._bench.models.ledger.room("agent") / self._calls_a_pair()
+            observe = partial(self._bench.pairs, self.proven, self.draft)
+            verdict = self._gate.test(self._panel(candidate), observe, last, affordable)
         else:
             verdict = Verdict("accepted", "the gate is off, so this is unproven", Evidence(), 1.0)
         if verdict.status == "accepted":
@@ -134,7 +147,6 @@ class KnowledgeSearch:
             self.proposer.remember(candidate.edits, verdict.reason)
             self.draft = self._surviving
         self._surviving = self.draft
-        return verdict.status != "rejected"
 
     def _panel(self, candidate: Runner) -> list[Case]:
         """With few cases, discovery cases that the proposer never saw serve as well. Unchanged queues are left out."""

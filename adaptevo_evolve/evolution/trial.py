@@ -16,6 +16,8 @@ from .workbench import Workbench
 MOST_MISTAKES = 24
 MOST_RIGHT = 32
 HEAT = 16
+HARM_COUNTS = 2.5
+"""An edit was written to fix these very mistakes, so what it fixes here says less than what it breaks."""
 
 
 @dataclass
@@ -87,7 +89,8 @@ class Trial:
                 useless.append(edit)
         self._run([(without, [pair.case for pair in own]) for without, own in suspects.values()])
         for edit, (without, own) in suspects.items():
-            if without.gain >= sum(pair.weight * pair.change for pair in own):
+            effects = [p.weight * (p.change - without.evidence.pairs[p.case.id][0].change) for p in own]
+            if sum(effect * (1 if effect > 0 else HARM_COUNTS) for effect in effects) <= 0:
                 useless.append(edit)
         return [edit for edit in runner.edits if edit not in useless]
 

@@ -1,5 +1,6 @@
 """Counts what every role spends, and keeps the total under the caps."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ class Ledger:
         self._used_keys: set[str] = set()
         self._changed = threading.Condition()
         self._in_flight: list[float] = []
-        self._held_calls, self._held_cost = 0, 0.0
+        self._held_calls, self._held_cost, self._saved_calls = 0, 0.0, 0
         for record in self.journal:
             if "role" in record:
                 self._pay(record)
@@ -66,11 +67,31 @@ class Ledger:
         """Keep this much of the caps for the final evaluation."""
         self._held_calls, self._held_cost = calls, cost
 
+    @contextmanager
+    def saving(self, rollout_calls: int) -> Iterator[None]:
+        """Within the block, also keep back this many of the agent's calls, or 40% of the search's budget if less."""
+        self._saved_calls = rollout_calls
+        try:
+            yield
+        finally:
+            self._saved_calls = 0
+
     def require(self, role: str, calls: int) -> None:
-        """Refuse a batch that would probably eat into what is held back."""
-        usage = self.used_by[role]
-        cost = calls * (usage.cost or 0) / max(usage.calls, 1)
-        self._check(self.used.calls + self._held_calls + calls, (self.used.cost or 0) + self._held_cost + cost)
+        """Refuse a batch that would probably eat into what is kept back."""
+        saved_calls = min(self._saved_calls, 0.4 * ((self.max_calls or 0) - self._held_calls))
+        saved_cost = min(self._usual_cost("agent", self._saved_calls), 0.4 * ((self.max_cost or 0) - self._held_cost))
+        cost = (self.used.cost or 0) + self._held_cost + saved_cost + self._usual_cost(role, calls)
+        self._check(self.used.calls + self._held_calls + round(saved_calls) + calls, cost)
+
+    def room(self, role: str) -> float:
+        """About how many more of this role's calls the search may make."""
+        calls = math.inf if self.max_calls is None else self.max_calls - self._held_calls - self.used.calls
+        if self.max_cost is None or not (each := self._usual_cost(role, 1)):
+            return calls
+        return min(calls, (self.max_cost - self._held_cost - (self.used.cost or 0)) / each)
+
+    def _usual_cost(self, role: str, calls: int) -> float:
+        return calls * (self.used_by[role].cost or 0) / max(self.used_by[role].calls, 1)
 
     def _check(self, calls: int, cost: float) -> None:
         if self.max_calls is not None and calls > self.max_calls:

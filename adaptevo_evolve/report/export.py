@@ -83,7 +83,8 @@ def _skill(agent: Agent, stored: StoredRun, folder: Path) -> Path:
     labels = dict.fromkeys(label for queue in agent.queues.values() for label in queue.labels)
     subject = Path(stored.settings["task"]).parent.name
     description = f"Decides {subject} cases under written rules. Use it to label one as: {', '.join(labels)}"
-    front = f"---\nname: {folder.name}\ndescription: {json.dumps(re.sub('[<>]', '', description)[:1000], ensure_ascii=False)}\n---"
+    quoted = json.dumps(re.sub("[<>]", "", description)[:1000], ensure_ascii=False)
+    front = f"---\nname: {folder.name}\ndescription: {quoted}\n---"
     blocks = [
         front,
         "# Decide a case",

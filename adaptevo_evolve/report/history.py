@@ -10,7 +10,8 @@ from ..files import read_text
 from ..guidance.changes import Change, knowledge_changes, rubric_changes
 from ..guidance.knowledge import GUIDANCE_FIELDS, Entry, Knowledge
 from ..guidance.rubric import WEIGHTS, Rubric
-from ..run.results import StoredRun
+from ..run.results import StoredRun, run_holding
+from .wording import count
 
 Json = dict[str, Any]
 _KEPT = ("accepted", "kept", "revised", "retired")
@@ -61,7 +62,9 @@ def _history(id_: str, candidates: list[Json], rubric: bool = False) -> list[Jso
             if actions or candidate.get("id") == id_:
                 recheck = candidate["kind"] == "recheck"
                 action = f"{candidate['verdict']} after a rule change" if recheck else actions[0]
-                events.append({"version": candidate["version"], "action": action, "reason": candidate["reason"]})
+                others = 0 if rubric or recheck else len(candidate["changes"]) - 1
+                reason = candidate["reason"] + (f", together with {count(others, 'other change')}" if others else "")
+                events.append({"version": candidate["version"], "action": action, "reason": reason})
     return events
 
 
@@ -109,8 +112,7 @@ def _read(name: str) -> tuple[Knowledge | None, Rubric | None, list[Json]]:
             raise InputError(f"{found[1]}: has no version {version}")
         return knowledge, rubrics[-1] if rubrics else None, stored.candidates
     text = read_text(path)
-    run = next((folder for folder in list(path.resolve().parents)[:2] if (folder / "settings.json").is_file()), None)
-    candidates = StoredRun(run).candidates if run else []
+    candidates = run.candidates if (run := run_holding(path)) else []
     if re.search(r"<!-- adaptevo rubric|^## +Factual grounding", text, re.M | re.I):
         return None, Rubric.from_markdown(text, name), candidates
     return Knowledge.from_markdown(text, name), None, candidates

@@ -15,6 +15,7 @@ from .history import diff, show
 Json = dict[str, Any]
 _TRAJECTORIES_A_KIND = 5
 _DOUBTFUL_SHOWN = 25
+_NOT_KEPT = ("not enough evidence", "rejected", "refused", "dropped")
 
 
 def write_report(run: str | Path, out: str | Path | None = None, *, case_text: bool = True) -> Path:
@@ -40,7 +41,7 @@ def write_report(run: str | Path, out: str | Path | None = None, *, case_text: b
         cases={id_: case for (test, id_), case in cases.items() if not test},
         progress=_progress_chart(candidates, summary),
         curves=_training_chart(summary["training"]),
-        not_kept=[c for c in candidates if c["verdict"] in ("rejected", "not enough evidence", "refused", "dropped")],
+        not_kept=[c for verdict in _NOT_KEPT for c in candidates if c["verdict"] == verdict],
         rubric_changes=diff(run)["rubric"],
         doubtful=doubtful[:_DOUBTFUL_SHOWN],
         doubtful_count=len(doubtful),

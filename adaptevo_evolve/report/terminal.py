@@ -159,7 +159,7 @@ def print_audit(found: Json, top: int) -> None:
             row["id"],
             row["label"],
             f"{row['doubt']:.2f}",
-            _tally(row["votes"]),
+            wording.tally(row["votes"]),
             ": ".join(filter(None, (row["verdict"], row["cause"]))),
             " ".join(row["text"].split())[:70],
         ]
@@ -171,12 +171,6 @@ def print_audit(found: Json, top: int) -> None:
     for gap in found["gaps"]:
         say(f"- {gap['label']}, {_some(gap['cases'])}\n  {gap['gap']} {gap['question']}".rstrip())
     say(wording.spent(found))
-
-
-def _tally(votes: list[str]) -> str:
-    return ", ".join(
-        f"{votes.count(vote)} {vote}" for vote in sorted(dict.fromkeys(votes), key=lambda v: -votes.count(v))
-    )
 
 
 def print_recheck(result: Json) -> None:

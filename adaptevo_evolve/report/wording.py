@@ -74,3 +74,9 @@ def unscored(test: Json) -> str:
     causes = ", ".join(f"{number} {cause.replace('_', ' ')}" for cause, number in test["unscored_causes"].items())
     note = " They are left out of the scores; the change counts one as wrong if only 'after' lost it."
     return f"Unscored: {test['unscored']}" + (f" ({causes}).{note}" if causes else ".")
+
+
+def tally(votes: list[str]) -> str:
+    return ", ".join(
+        f"{votes.count(vote)} {vote}" for vote in sorted(dict.fromkeys(votes), key=lambda v: -votes.count(v))
+    )

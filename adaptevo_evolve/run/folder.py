@@ -71,7 +71,10 @@ class RunFolder:
         ]:
             kept = versions / f"{kind}-edited-{digest(old)[:8]}.md"
             shutil.copyfile(current, kept)
-        write_text(versions / f"{kind}-{guidance.version}.md", text)
+        stored = versions / f"{kind}-{guidance.version}.md"
+        if stored.exists() and (old := read_text(stored)) != text:  # proved under a budget that was then raised
+            shutil.copyfile(stored, versions / f"{kind}-superseded-{digest(old)[:8]}.md")
+        write_text(stored, text)
         write_text(current, text)
         return kept
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -117,13 +116,27 @@ class AdaptEvo(Teleprompter):
         return compiled
 
 
+class _GuardedLM(ManagedLM):
+    """Stock adapters take a cut-off or filtered reply for a bad answer, and a program may swallow any error."""
+
+    def __call__(self, prompt: Any = None, **options: Any) -> Any:
+        try:
+            response = super().__call__(prompt, **options)
+        except AdaptEvoError as error:
+            self.role.ledger.halt(error)
+            raise
+        if (finish := getattr(response, "finish_reason", "")) in ("length", "content_filter"):
+            raise NoAnswer("cut_off" if finish == "length" else "filtered")
+        return response
+
+
 class _Program:
     """A user's program as the subject of evolution."""
 
     def __init__(
         self, student: dspy.Module, examples: Sequence[dspy.Example], optimizer: AdaptEvo, lm: ManagedLM
     ) -> None:
-        self._student, self._metric, self._lm = student, optimizer.metric, lm
+        self._student, self._metric, self._lm = student, optimizer.metric, _GuardedLM.wrap(lm, lm.role)
         self._adapter = dspy.settings.adapter or (LeanAdapter() if lm.role.lean else None)
         self._field = optimizer.label_field or _label_field(student, examples[0], bool(self._metric))
         self._programs: dict[str, dspy.Module] = {}
@@ -170,7 +183,7 @@ class _Program:
         if (text := knowledge.for_agent(DEFAULT_QUEUE, self.lean)) not in self._programs:
             program = self.with_knowledge(knowledge)
             for predictor in (predictor for predictor in program.predictors() if predictor.lm):
-                predictor.lm = ManagedLM.wrap(predictor.lm, self._lm.role)
+                predictor.lm = _GuardedLM.wrap(predictor.lm, self._lm.role)
             self._programs[text] = program
         return self._programs[text]
 
@@ -178,7 +191,7 @@ class _Program:
         example = self._examples[case.id]
         inputs = {name: as_text(value) if isinstance(value, str) else value for name, value in example.inputs().items()}
         try:
-            with dspy.context(adapter=self._adapter) if self._adapter else nullcontext():
+            with dspy.context(lm=self._lm, adapter=self._adapter):
                 prediction = self._runnable(knowledge)(**inputs)
         except NoAnswer as failure:
             return Trajectory(case.input, failure.cause)

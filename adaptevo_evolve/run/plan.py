@@ -15,7 +15,7 @@ from ..task.splits import train_and_test
 from ..task.task import Task, load_task
 from ..task.types import Case
 from .preflight import check_objective, starting_guidance
-from .results import StoredRun
+from .results import StoredRun, run_holding
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def make_plan(
 ) -> Plan:
     loaded = load_task(task, cases)
     config = loaded.config
+    if overrides.get("seed") is None and isinstance(knowledge, str | Path):
+        overrides["seed"] = _seed_behind(Path(knowledge))
     settings = merged(config.evolve, overrides)
     check_objective(settings, loaded.queues)
     given = {"agent": model, "reflect": reflect_model, "judge": judge_model}
@@ -67,6 +69,12 @@ def make_plan(
         chosen = {key: value for key, value in training.items() if value is not None}
         train = parse(TrainSettings, {**config.train.model_dump(), **chosen}, "training settings")
     return Plan(loaded, settings, models, *starting_guidance(loaded, knowledge, rubric), train, given)
+
+
+def _seed_behind(knowledge: Path) -> int | None:
+    """Knowledge from a run is tested on that run's split. Another seed would test it on its own training cases."""
+    run = run_holding(knowledge)
+    return int(run.settings["settings"]["seed"]) if run else None
 
 
 def current_plan(

@@ -102,3 +102,16 @@ class StoredRun(Run):
         tested = next((k for k in self.versions(Knowledge) if k.version == summary["knowledge"]["version"]), None)
         same = tested and all(tested.for_agent(queue) == current.for_agent(queue) for queue in self.queues)
         return bool(same and summary["test"] and not summary.get("rechecks"))
+
+
+def run_holding(path: Path) -> StoredRun | None:
+    """The run that is this folder, or that has this file as its current or an earlier version."""
+    folders = [path] if path.is_dir() else list(path.resolve().parents)[:2]
+    return next(
+        (
+            StoredRun(folder)
+            for folder in folders
+            if (folder / "journal.jsonl").is_file() and (folder / "settings.json").is_file()
+        ),
+        None,
+    )
