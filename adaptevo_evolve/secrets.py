@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import InputError
 
-SECRET_NAME = re.compile(r"auth|key$|token$|secret|password|cookie|credential", re.I)
+SECRET_NAME = re.compile(r"authorization|auth$|(?<!cache_)key$|token$|secret|password|cookie|credential", re.I)
 _used: set[str] = set()
 
 

@@ -20,7 +20,7 @@ from .store import LARGE, MEDIUM, WORK, Json, measured
 DEMO = EXAMPLES / "marketplace"
 DEMO_BUDGET = 600
 SEEDS = (0, 1, 2)
-PUBLIC = {"train": 120, "test": 32, "budget": 160}
+PUBLIC = {"train": 120, "test": 24, "budget": 160}
 KNOWLEDGE = Path(__file__).parents[1] / "knowledge"
 
 

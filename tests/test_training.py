@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import peft
 import pytest
@@ -142,6 +143,17 @@ def test_the_loop_alternates_and_a_killed_run_ends_with_the_same_weights(tiny, t
     assert resumed.summary["training"][0]["steps"] == whole.summary["training"][0]["steps"]
     assert all(torch.equal(value, weights(whole.path, 1)[key]) for key, value in weights(killed, 1).items())
     assert all(torch.equal(value, weights(whole.path, 2)[key]) for key, value in weights(killed, 2).items())
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_full_weights_and_adapters_train_with_a_kl_term(tiny, task, tmp_path, rank):
+    toml = (task / "task.toml").read_text().replace("{ save_steps = 1 }", f"{{ beta = 0.1 }}\nlora_rank = {rank}")
+    (task / "task.toml").write_text(toml)
+    policy = api.train(task, tiny, out=tmp_path / "r", configuration="ca-grpo", stages=1).summary["policy"]
+    before, after = (transformers.AutoModelForCausalLM.from_pretrained(name[6:]) for name in (tiny, policy))
+    ids = torch.arange(2, 20)[None]
+    assert not torch.allclose(before(ids).logits, after(ids).logits, atol=1e-3)
+    assert (Path(policy[6:]) / "adapter_config.json").exists() == bool(rank)
 
 
 SPY = """
@@ -287,10 +299,15 @@ try:
     api.train(sys.argv[1], "local/any", out="b")
 except api.InputError as error:
     print(error)
+try:
+    api.evolve(sys.argv[1], "local/any", out="c")
+except api.InputError as error:
+    print(error)
 """
     printed = python(code, claims, server.url, cwd=tmp_path)
     assert printed.startswith("done")
     assert 'pip install ".[train]"' in printed
+    assert 'pip install ".[local]"' in printed
     assert (
         "did you mean 'trl'"
         in cli("train", claims, "--model", MODEL, "--out", tmp_path / "c", "--trainer", "trll", code=2).stderr

@@ -91,8 +91,8 @@ class Verdict:
 class Gate:
     """Holds the chance that any useless candidate of a run is accepted to about `alpha`.
 
-    Each test but the last stakes half of the alpha that is left. An accepted candidate gives its stake back, as in Wiens'
-    fallback procedure, since it was either no false acceptance or already the one that alpha allows for.
+    Each test but the last stakes half of the alpha that is left. An accepted candidate gives its stake back, as in
+    Wiens' fallback procedure, since it was either no false acceptance or already the one that alpha allows for.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Gate:
     def test(
         self, panel: Sequence[Case], observe: Observe, last: bool = False, affordable: float = math.inf
     ) -> Verdict:
-        """The `last` test of a run stakes all that is left. With few `affordable` pairs, it plans for only those."""
+        """The `last` test of a run stakes all that is left. With few `affordable` pairs, it plans for those."""
         alpha = self.alpha_left * (1 if last else SPENT_A_TEST)
         rollouts = self._rollouts if len(panel) < 100 else min(self._rollouts, 2)
         if affordable < len(panel) * rollouts:

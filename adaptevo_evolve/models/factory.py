@@ -1,5 +1,6 @@
 """Build the three roles' models from their names."""
 
+import importlib.util
 import os
 import weakref
 from dataclasses import dataclass
@@ -69,13 +70,17 @@ def default_reply_limit(name: str) -> int:
     return 4096
 
 
-def _local(source: str, parameters: dict[str, Any]) -> dspy.LM:
-    try:
-        from .local.engine import LocalEngine
-        from .local.loading import read_config
-    except ImportError as error:
+def _require_local_extra() -> None:
+    if missing := [name for name in ("torch", "transformers", "llguidance") if not importlib.util.find_spec(name)]:
         hint = 'pip install ".[local]" in the AdaptEvo checkout'
-        raise InputError(f'local models need the "local" extra ({error.name} is missing): {hint}') from None
+        raise InputError(f'local models need the "local" extra ({missing[0]} is missing): {hint}')
+
+
+def _local(source: str, parameters: dict[str, Any]) -> dspy.LM:
+    _require_local_extra()
+    from .local.engine import LocalEngine
+    from .local.loading import read_config
+
     options = {"temperature": 0.0, "max_tokens": 768, "cache": False, **parameters}
     key = (source, options.pop("device", None), options.pop("dtype", None), weights_digest(source))
     known = {"temperature", "max_tokens", "cache", "top_p", "top_k", "seed", "stop"}
@@ -132,6 +137,7 @@ def is_lean(config: ModelConfig) -> bool:
     name = config.name or ""
     if config.style != "auto" or not name.startswith("local/"):
         return config.style == "lean"
+    _require_local_extra()
     from .local.loading import is_small
 
     return is_small(name.removeprefix("local/"))

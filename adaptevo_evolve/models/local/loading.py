@@ -44,7 +44,10 @@ def load(source: str, device: str | None = None, dtype: str | None = None) -> tu
     reader: Any = transformers.AutoProcessor if vision else transformers.AutoTokenizer
     model = loader.from_pretrained(base, dtype=dtype)
     if base != source:
-        import peft
+        try:
+            import peft
+        except ImportError:
+            raise InputError(f"local/{source}: is a PEFT adapter, so it needs: pip install peft") from None
 
         model = peft.PeftModel.from_pretrained(model, source).merge_and_unload()
     model = model.to(device).eval().requires_grad_(False)
