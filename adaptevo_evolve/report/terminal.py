@@ -169,7 +169,7 @@ def print_audit(found: Json, top: int) -> None:
         table(["Case", "Reference", "Doubt", "Votes", "Verdict", "Text"], rows, left=(0, 1, 3, 4, 5))
     say("Recurring gaps in the rules" if found["gaps"] else "No gap in the rules recurs.", "bold")
     for gap in found["gaps"]:
-        say(f"- {gap['label']}, {_some(gap['cases'])}\n  {gap['gap']} {gap['question']}".rstrip())
+        say(f"- {gap['label']} ({gap['cause']}), {_some(gap['cases'])}\n  {gap['gap']} {gap['question']}".rstrip())
     say(wording.spent(found))
 
 
