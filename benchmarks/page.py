@@ -147,6 +147,8 @@ def _targets() -> str:
         if key.replace("adaptevo ", "gepa ") in sim.keys() - {key}
     ]
     if read("budgets"):
+        small = read("budgets")
+        pairs += [(small[f"adaptevo {budget}"], small[f"gepa {budget}"]) for budget in SMALLER_BUDGETS]
         ahead = sum(ours["gain"] >= theirs["gain"] for ours, theirs in pairs)
         add("At least GEPA's gain (simulated)", f"in {ahead} of {len(pairs)} settings", ahead == len(pairs))
         half, peer = read("budgets")[f"adaptevo {BUDGET // 2}"]["gain"], sim[f"gepa 0.2 {CASES}"]["gain"]

@@ -57,7 +57,11 @@ def run_command(words):
         cli(*words[1:])
     elif words[0] == "make":  # what the targets call is run here or by CI
         planned = subprocess.run(
-            ["make", "--dry-run", words[1]], cwd=ROOT, capture_output=True, text=True, check=True
+            ["make", "--dry-run", "--no-print-directory", words[1]],
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            check=True,
         ).stdout
         if words[1] == "demo":
             run_command(shlex.split(planned.splitlines()[-1].removeprefix(".venv/bin/")))
