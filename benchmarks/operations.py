@@ -74,7 +74,9 @@ def throughput() -> Json:
         assert api.evaluate and api.evolve  # import them before the clock starts
         for name, job in jobs.items():
             start = time.monotonic()
-            shares[name] = job() * DELAY / IN_FLIGHT / (time.monotonic() - start)
+            calls, seconds = job(), time.monotonic() - start
+            shares[name] = calls * DELAY / IN_FLIGHT / seconds
+            print(f"{name}: {calls} calls in {seconds:.0f} s", file=sys.stderr)
     return {**shares, "help_seconds": median(_measure("--help")["seconds"] for _ in range(5))}
 
 

@@ -1,8 +1,8 @@
 """An append-only record of paid replies and tool results, keyed by the content of the request."""
 
 import json
-import os
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,11 @@ class Journal:
             for offset, length, record in _scan(path):
                 self._index.setdefault(record["key"], offset)
                 self._size = offset + length
-            os.truncate(path, self._size)
+            # It stays open: each system call under the lock gives up the GIL, and several a record throttle a run.
+            self._file = path.open("r+b", buffering=0)
+            weakref.finalize(self, self._file.close)
+            self._file.truncate(self._size)
+            self._file.seek(self._size)
 
     def __iter__(self) -> Iterator[Record]:
         if self._path:
@@ -59,11 +63,11 @@ class Journal:
         assert self._path
         line = (json.dumps(record) + "\n").encode()
         try:
-            # Writing at the known end overwrites whatever part of a line a full disk left behind.
-            with self._path.open("r+b") as file:
-                file.seek(self._size)
-                file.write(line)
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
         except OSError as error:
+            self._file.seek(self._size)  # the next record overwrites whatever part of this one was written
             raise Stopped(f"cannot write {self._path}: {error.strerror}") from error
         self._size += len(line)
         return self._size - len(line)
