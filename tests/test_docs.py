@@ -57,7 +57,7 @@ def run_command(words):
         cli(*words[1:])
     elif words[0] == "make":  # what the targets call is run here or by CI
         planned = subprocess.run(
-            ["make", "--dry-run", "--no-print-directory", words[1]],
+            ["make", "--dry-run", "--no-print-directory", words[1], "ARGS="],
             cwd=ROOT,
             capture_output=True,
             text=True,
