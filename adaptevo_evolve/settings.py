@@ -65,7 +65,7 @@ class Settings(Table):
     validate_every: int = Field(6, ge=1)
     rollouts: int = Field(4, ge=1)
     proposals: int | None = Field(None, ge=1)
-    validation_share: float = Field(0.6, gt=0, lt=1)
+    validation_share: float | None = Field(None, gt=0, lt=1)
     gate: bool = True
     alpha: float = Field(0.05, gt=0, le=0.5)
     max_knowledge_chars: int = Field(6000, ge=100)

@@ -76,9 +76,9 @@ def contest(seed: list[int] | None = None, only: Names = None) -> None:
 
 
 @app.command()
-def public(tasks: list[str], data_dir: DataDir = None) -> None:
-    """Four contestants on judging_norms, hatecheck, hearsay or diversity_1 to _5, with SmolLM2-1.7B."""
-    real.public_contest(tasks, data_dir)
+def public(tasks: list[str], data_dir: DataDir = None, only: Names = None) -> None:
+    """Four contestants on judging_norms, hatecheck, hearsay, diversity_1 to _5 or diversity_2-5, with SmolLM2-1.7B."""
+    real.public_contest(tasks, data_dir, only or real.PUBLIC_CONTESTANTS)
 
 
 @app.command()

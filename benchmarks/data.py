@@ -135,9 +135,12 @@ def _hatecheck(data_dir: Path | None, seed: int, train: int, test: int, folder: 
     return write_task(folder, rules(_GROUPS), training + testing, _settings("allowed"), (rules(_GROUPS[:-1]), later))
 
 
-def _legalbench(name: str) -> Callable[[Path | None, int, int, int, Path], Path]:
+def _legalbench(*names: str) -> Callable[[Path | None, int, int, int, Path], Path]:
+    """Several tasks under one rule are sampled together."""
+    name = names[0]
+
     def make(data_dir: Path | None, seed: int, train: int, test: int, folder: Path) -> Path:
-        rows = _rows(data_dir, f"legalbench/{name}.tsv", f"{_LEGALBENCH}/{name}/test.tsv")
+        rows = [row for x in names for row in _rows(data_dir, f"legalbench/{x}.tsv", f"{_LEGALBENCH}/{x}/test.tsv")]
         cases = [{"id": f"l{n}", "text": row["text"], "label": row["label"]} for n, row in enumerate(rows)]
         training, testing = _balanced(cases, "label", seed, train, test)
         rules = "Is it hearsay?\n\n## Yes\nA statement made outside court, offered as proof of what it asserts.\n"
@@ -163,6 +166,7 @@ LOADERS = {
     "judging_norms": _judging_norms,
     "hatecheck": _hatecheck,
     **{name: _legalbench(name) for name in ("hearsay", *(f"diversity_{n}" for n in range(1, 6)))},
+    "diversity_2-5": _legalbench(*(f"diversity_{n}" for n in range(2, 6))),
 }
 
 

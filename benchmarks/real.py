@@ -20,7 +20,8 @@ from .store import LARGE, MEDIUM, WORK, Json, measured
 DEMO = EXAMPLES / "marketplace"
 DEMO_BUDGET = 600
 SEEDS = (0, 1, 2)
-PUBLIC = {"train": 120, "test": 24, "budget": 160}
+PUBLIC = {"train": 120, "test": 40, "budget": 160}
+PUBLIC_CONTESTANTS = ("rules-alone", "placebo", "gepa", "adaptevo")
 KNOWLEDGE = Path(__file__).parents[1] / "knowledge"
 
 
@@ -87,11 +88,11 @@ def norms_run(data_dir: Path | None) -> None:
     )
 
 
-def public_contest(tasks: Sequence[str], data_dir: Path | None) -> None:
+def public_contest(tasks: Sequence[str], data_dir: Path | None, names: Sequence[str] = PUBLIC_CONTESTANTS) -> None:
     _loaded = api.language_model(LARGE)
     for task in tasks:
         plan, journal = make_plan(_public_task(task, data_dir), LARGE), _journal(f"contest-{task}", WORK / task)
-        for name in ("rules-alone", "placebo", "adaptevo", "gepa"):
+        for name in names:
 
             def run(name: str = name, task: str = task) -> Json:
                 row, knowledge = contest_row(name, plan, PUBLIC["budget"], journal)  # noqa: B023

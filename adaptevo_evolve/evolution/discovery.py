@@ -1,7 +1,7 @@
 """Find the mistakes that recur across different cases."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ..agent.trajectory import Trajectory
@@ -10,6 +10,11 @@ from ..task.types import Case
 from .workbench import Workbench
 
 ENOUGH_MISTAKES = 16
+EFFORT = (64, 0, 32, 64, 128, 256)
+"""How many new cases each round rolls out for that many mistakes, before it makes do with the groups that it has.
+
+Early gains are the cheapest, and the second round has the first one's guards to go on.
+"""
 MOST_CASES_A_ROUND = 400
 JUDGED_A_ROUND = 8
 SOUND_PROCESS = 0.6
@@ -49,36 +54,69 @@ class Survey:
 
 
 class Discovery:
-    """Works through the discovery cases a batch at a time, and stops once it has enough mistakes to study."""
+    """Works through the discovery cases, surest references first, and keeps the latest answer to each.
+
+    A case last seen right is taken to stay right, and one last seen wrong is rolled out again when the knowledge has
+    changed. That does not hold for a lean agent, since any entry sways all of its answers.
+    """
 
     def __init__(self, bench: Workbench, cases: Sequence[Case]) -> None:
         self._bench = bench
-        self.cases = [case for case in cases if bench.confidence.agreement(case) >= bench.settings.min_confidence]
+        trusted = {case.id for case in cases if bench.confidence.agreement(case) >= bench.settings.min_confidence}
+        self.cases = [case for case in bench.surest_first(cases) if case.id in trusted]
         self._next = 0
+        self._latest: dict[str, Attempt] = {}
+        self._repeated: set[tuple[str, str | None]] = set()
+        """Answers that a case got twice, which need no rerun to confirm them."""
 
-    def survey(self, knowledge: Knowledge) -> Survey:
-        bench = self._bench
-        seen = [case for case in self.cases if bench.rollouts.known(case, knowledge, 1)]
-        known = {case.id for case in seen}
+    def survey(self, knowledge: Knowledge, turn: int) -> Survey:
+        bench, lean = self._bench, self._bench.rollouts.subject.lean
+        if lean:
+            self._latest, self._repeated = {}, set()
+        wrong = {id_ for id_, attempt in self._latest.items() if not self._is_right(attempt)}
+        seen = [case for case in self.cases if case.id in wrong or bench.rollouts.known(case, knowledge, 1)]
+        met = {*self._latest, *(case.id for case in seen)}
         order = [*range(self._next, len(self.cases)), *range(self._next)]
-        fresh = [index for index in order if self.cases[index].id not in known][:MOST_CASES_A_ROUND]
+        fresh = [index for index in order if self.cases[index].id not in met][:MOST_CASES_A_ROUND]
+        enough_cases = len(seen) + (MOST_CASES_A_ROUND if lean else EFFORT[min(turn, len(EFFORT)) - 1])
+        size = 2 * bench.batch if lean or not seen else 0
         while True:
-            batch, fresh = fresh[: 2 * bench.batch], fresh[2 * bench.batch :]
+            batch, fresh, size = fresh[:size], fresh[size:], 2 * bench.batch
             self._next = batch[-1] + 1 if batch else self._next
             seen += [self.cases[index] for index in batch]
-            bench.rollouts.get(seen, knowledge, title="Looking for mistakes")
+            self.remember(list(map(Attempt, seen, bench.rollouts.get(seen, knowledge, title="Looking for mistakes"))))
             groups = self._recurring(seen, knowledge)
-            if not fresh or sum(len(group.attempts) for group in groups) >= ENOUGH_MISTAKES:
+            mistakes = sum(len(group.attempts) for group in groups)
+            if not fresh or mistakes >= (ENOUGH_MISTAKES if len(seen) < enough_cases else 1):
                 break
-        usual = [attempt for case in seen if (attempt := self._usual(case, knowledge))]
-        right = [attempt for attempt in usual if bench.objective.is_right(attempt.case, attempt.trajectory)]
-        return Survey([*groups, *self._unsound(right)], right, len(seen))
+        usual = {case.id: self._usual(case, knowledge) for case in seen}
+        self._latest |= {id_: attempt for id_, attempt in usual.items() if attempt}
+        right = [a for id_, a in self._latest.items() if usual.get(id_, a) and self._is_right(a)]
+        return Survey([*groups, *self._unsound(right)], right, len(self._latest))
+
+    def remember(self, attempts: Sequence[Attempt]) -> None:
+        """Take each as its case's latest answer."""
+        for attempt in attempts:
+            earlier, done = self._latest.pop(attempt.case.id, attempt).trajectory, attempt.trajectory
+            if earlier is not done and earlier.label == done.label:
+                self._repeated.add((attempt.case.id, done.label))
+            self._latest[attempt.case.id] = attempt
+
+    def _is_right(self, attempt: Attempt) -> bool:
+        return self._bench.objective.is_right(attempt.case, attempt.trajectory)
+
+    def guards(self, count: int, wanted: Callable[[Case], bool]) -> list[Case]:
+        """Cases to check an edit for harm: new ones, and then those seen right longest ago."""
+        new = [case for case in self.cases if case.id not in self._latest]
+        right = [a.case for a in self._latest.values() if self._is_right(a)]
+        return [case for case in (*new, *right) if wanted(case)][:count]
 
     def _recurring(self, cases: list[Case], knowledge: Knowledge) -> list[Group]:
         """Spend repeats and the support judge only on mistakes that could form a group."""
         bench = self._bench
         for index in range(1, bench.repeats):
-            suspects = [a.case for group in self._groups(cases, knowledge, index) for a in group.attempts]
+            wrong = [attempt for group in self._groups(cases, knowledge, index) for attempt in group.attempts]
+            suspects = [a.case for a in wrong if (a.case.id, a.trajectory.label) not in self._repeated]
             unsettled = [case for case in suspects if self._lead(case, knowledge) < 2]
             bench.rollouts.get(unsettled, knowledge, index, "Confirming mistakes")
         attempts = [attempt for group in self._groups(cases, knowledge) for attempt in group.attempts]
@@ -108,7 +146,7 @@ class Discovery:
         bench, case = self._bench, attempt.case
         outvoted = case.votes.count(attempt.trajectory.label) > case.votes.count(case.label)
         return (
-            not bench.objective.is_right(case, attempt.trajectory)
+            not self._is_right(attempt)
             and bench.confidence.of(case) >= bench.settings.min_confidence
             and not (outvoted and bench.settings.agreement != "off")
         )

@@ -34,6 +34,18 @@ def apply(knowledge: Knowledge, edits: Sequence[Edit], retired: Collection[str] 
     return knowledge
 
 
+def is_behind(entry: Entry, case: Case, label: str | None, fixed: bool) -> bool:
+    """Entries tested together share one result, so credit goes by label: to the entry that argues for the new one."""
+    return entry.queue in ("", case.queue) and entry.label == (case.label if fixed else label)
+
+
+def may_have_moved(edit: Edit, draft: Knowledge, case: Case, label: str | None, fixed: bool) -> bool:
+    removed = [entry.label for entry in draft.entries if entry.id in edit.targets]
+    if removed and (fixed or case.label in removed):
+        return True
+    return bool(edit.entry and is_behind(edit.entry, case, label, fixed))
+
+
 def refusal(
     edit: Edit, knowledge: Knowledge, queue: Queue, shown: Sequence[Case], limit: int, lean: bool
 ) -> str | None:

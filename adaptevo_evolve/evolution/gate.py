@@ -12,6 +12,7 @@ from .sequential import boundaries, cases_needed, chance_to_pass, critical, look
 
 SPENT_A_TEST = 0.5
 HOPELESS = 0.04
+FEWEST_CASES = 48
 SEEN_OF_EACH_LABEL = 6
 
 
@@ -170,3 +171,8 @@ def smallest_provable_gain(cases: int, alpha: float) -> float:
     """The gain that a panel can prove at best: when a candidate breaks nothing and answers never vary."""
     bound = critical(alpha / 2)
     return min(1.0, math.ceil(((bound + math.sqrt(bound**2 + 4)) / 2) ** 2) / max(cases, 1))
+
+
+def cases_to_prove(gain: float, alpha: float) -> float:
+    """The panel that proves this gain four times in five, if a tenth of the answers change for other reasons."""
+    return max(FEWEST_CASES, (critical(alpha) + 0.84) ** 2 * (gain + 0.1) / gain**2) if gain > 0 else math.inf

@@ -11,21 +11,28 @@ from ..guidance.knowledge import Entry, Knowledge
 from ..task.splits import interleaved, split
 from ..task.types import Case
 from .discovery import Discovery, Group, Survey
-from .edits import Edit, apply, exceeds
-from .gate import Evidence, Gate, Verdict
+from .edits import Edit, apply, exceeds, is_behind
+from .gate import Evidence, Gate, Verdict, cases_to_prove
 from .proposer import Proposer
-from .trial import Runner, Trial, is_behind
+from .screen import Fault, Screen
+from .trial import Runner, Trial
 from .workbench import Workbench
 
+VALIDATION_SHARE = 0.6
+FEWEST_DISCOVERY_CASES = 80
+"""Among fewer, too few mistakes recur. The default share gives way to this as long as validation has enough."""
 FEW_CASES = 60
 MOST_VALIDATION_CASES = 1000
 PATIENCE = 3
-GATE_CASES = 128
-"""A budget keeps enough back to validate on this many cases, which proves a gain of about 15 points."""
+FLATTERY = 0.85
+"""The share of a gain on discovery cases that is expected to hold on validation cases."""
 
 
-def discovery_and_validation(train: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
+def discovery_and_validation(train: Sequence[Case], share: float | None, seed: int) -> tuple[list[Case], list[Case]]:
     """Cases marked "test" here are a validation set that the caller chose."""
+    if share is None:
+        wanted = max(len(train) - FEWEST_DISCOVERY_CASES, FEW_CASES + 4)  # a stratified draw may fall a little short
+        share = min(VALIDATION_SHARE, wanted / max(len(train), 1))
     discovery, validation = split(train, min(share, MOST_VALIDATION_CASES / max(len(train), 1)), ("validation", seed))
     return interleaved(discovery, seed), interleaved(validation, seed)
 
@@ -56,7 +63,7 @@ class KnowledgeSearch:
         self._gate = Gate(settings.alpha, bench.batch, bench.repeats, bench.objective.kind)
         self._bench, self._on_accept = bench, on_accept
         self._used_ids = {entry.id for entry in start.entries}
-        self._round = 0
+        self._round, self._hoped = 0, 0.0
 
     def run(self) -> str:
         """Return why the search ended. If the budget ends it, the draft is still put to the gate first."""
@@ -70,10 +77,9 @@ class KnowledgeSearch:
 
     def _rounds(self) -> str:
         settings, idle = self._bench.settings, 0
-        for_gate = min(len(self.validation), GATE_CASES) * settings.gate
         for self._round in range(1, settings.rounds + 1):
-            with self._bench.models.ledger.saving(round(for_gate * self._calls_a_pair())):
-                survey = self.discovery.survey(self.draft)
+            with self._bench.models.ledger.saving(self._calls_for_gate()):
+                survey = self.discovery.survey(self.draft, self._round)
                 if not (groups := self.proposer.choose(survey, self.draft)):
                     return "no mistake recurs on trusted references"
                 self._say("studying " + ", ".join(f"{group.describe()} ({len(group.attempts)})" for group in groups))
@@ -87,6 +93,11 @@ class KnowledgeSearch:
                 return f"{PATIENCE} rounds in a row brought no gain"
         return f"all {settings.rounds} rounds were run" if settings.rounds > 1 else "its one round was run"
 
+    def _calls_for_gate(self) -> int:
+        """A budget keeps back what the draft's proof should take: the smaller its gain, the more."""
+        cases = min(len(self.validation), cases_to_prove(self._hoped * FLATTERY, self._gate.alpha_left))
+        return round(cases * self._calls_a_pair()) * self._bench.settings.gate
+
     def _calls_a_pair(self) -> float:
         """Both sides of one case, and the judges. The draft may make more tool calls than the rollouts so far."""
         each, settings = self._bench.rollouts.calls_each, self._bench.settings
@@ -97,27 +108,47 @@ class KnowledgeSearch:
         if not runners:
             self._say("no proposal passed vetting")
             return None
-        few = len(self.validation) < FEW_CASES
-        trial = Trial(self._bench, self.draft, groups, survey, lambda case: not few or case.id in self.proposer.shown)
+        bench, few = self._bench, len(self.validation) < FEW_CASES
+
+        def usable(case: Case) -> bool:
+            return not few or case.id in self.proposer.shown
+
+        trial = Trial(bench, self.draft, groups, survey, usable)
+        if bench.rollouts.subject.lean:  # it answers any lone entry's label, so its entries can only be judged together
+            best = self._winner(trial, runners)
+            self._hoped += best.gain if best else 0
+        else:
+            best = self._fastest(trial, runners) if len(runners) > 1 else runners[0]
+            screen = Screen(bench, self.discovery, self.draft, lambda edits: self._runner(edits).knowledge, usable)
+            best = self._without_faults(best, screen.faults(best.edits, groups, survey))
+            self._hoped += screen.gain()
+            if best and bench.objective.name == "reward":  # the screen looks at answers alone
+                best = self._winner(trial, [best])
+        if not best:
+            self._say("no candidate helped on the discovery cases")
+        return best
+
+    def _fastest(self, trial: Trial, runners: list[Runner]) -> Runner:
         best = trial.race(runners)
-        # A small agent answers any lone entry's label, so its entries can only be judged together.
-        useful = best.edits if self._bench.rollouts.subject.lean else trial.useful_edits(best, self._runner)
-        if 0 < len(useful) < len(best.edits):
-            runners.append(trial.race([self._runner(useful)]))
-            best = max(runners[-1], best, key=lambda runner: runner.rank)
         for runner in runners:
-            if runner.gain <= 0 or runner.abandons or runner is not best:
-                reason = (
-                    "no gain on the discovery cases"
-                    if runner.gain <= 0
-                    else "another candidate did better on discovery cases"
-                )
-                self._record(runner, "dropped", f"it abandons '{runner.abandons}'" if runner.abandons else reason)
-        if best.gain > 0 and not best.abandons:
+            if runner is not best:
+                self._record(runner, "dropped", runner.flaw or "another candidate did better on discovery cases")
+        return best
+
+    def _winner(self, trial: Trial, runners: list[Runner]) -> Runner | None:
+        best = self._fastest(trial, runners)
+        if not best.flaw:
             return best
+        self._record(best, "dropped", best.flaw)
         self.proposer.remember(best.edits, "it did not fix the mistakes, or broke as many cases")
-        self._say("no candidate helped on the discovery cases")
         return None
+
+    def _without_faults(self, runner: Runner, faults: dict[Edit, Fault]) -> Runner | None:
+        for edit, fault in faults.items():
+            self._record(self._runner([edit]), "dropped", f"no gain on the discovery cases: {fault.reason}")
+            self.proposer.remember([edit], fault.reason, fault.broken)
+        kept = [edit for edit in runner.edits if edit not in faults]
+        return self._runner(kept) if kept else None
 
     def _runner(self, edits: list[Edit]) -> Runner:
         """As many of the edits as fit in the size limit together."""
@@ -146,11 +177,11 @@ class KnowledgeSearch:
         if verdict.status == "rejected":
             self.proposer.remember(candidate.edits, verdict.reason)
             self.draft = self._surviving
-        self._surviving = self.draft
+        self._surviving, self._hoped = self.draft, 0.0
 
     def _panel(self, candidate: Runner) -> list[Case]:
         """With few cases, discovery cases that the proposer never saw serve as well. Unchanged queues are left out."""
-        panel = self.validation
+        panel = self._bench.surest_first(self.validation)
         if len(panel) < FEW_CASES:
             shown = {case.cluster for case in self.proposer.shown.values()}
             panel = panel + [case for case in self.discovery_cases if case.cluster not in shown]

@@ -30,6 +30,7 @@ class Proposer:
         self._diagnoser = Diagnoser(self._lean, tools, bench.settings.max_knowledge_chars)
         self._conflicts = ConflictFinder()
         self._rejected: dict[Edit, str] = {}
+        self._broken: dict[str, tuple[Attempt, ...]] = {}
         self._studied: Counter[tuple[str, str, str]] = Counter()
 
     def choose(self, survey: Survey, knowledge: Knowledge) -> list[Group]:
@@ -67,8 +68,10 @@ class Proposer:
                     bundle += [edit for edit in options[variant % len(options)] if not _clashes(edit, bundle)]
         return [bundle for bundle in bundles if bundle]
 
-    def remember(self, edits: Sequence[Edit], reason: str) -> None:
+    def remember(self, edits: Sequence[Edit], reason: str, broken: Sequence[Attempt] = ()) -> None:
+        """The cases that an edit broke become contrasts for the next try at its label."""
         self._rejected.update(dict.fromkeys(edits, reason))
+        self._broken.update((edit.entry.label, tuple(broken)) for edit in edits if edit.entry and broken)
 
     def _brief(self, group: Group, survey: Survey, knowledge: Knowledge, turn: int, variant: int) -> Brief:
         chance = random.Random(f"{self._bench.settings.seed} {turn} {variant} {group.key}")
@@ -78,7 +81,12 @@ class Proposer:
             return tuple(sorted(shuffled, key=lambda attempt: -self._bench.confidence.of(attempt.case))[:count])
 
         others = [a for a in survey.right if (a.case.queue, a.case.label) == (group.queue, group.predicted)]
-        contrasts = () if self._lean or group.reference == group.predicted else surest(others, CONTRASTS_SHOWN)
+        broken = [a for a in self._broken.get(group.reference, ()) if a.case.queue == group.queue and a not in others][
+            :1
+        ]
+        contrasts = (*broken, *surest(others, CONTRASTS_SHOWN - len(broken)))
+        if self._lean or group.reference == group.predicted:
+            contrasts = ()
         group = replace(group, attempts=surest(group.attempts, MISTAKES_SHOWN))
         self.shown.update((attempt.case.id, attempt.case) for attempt in (*group.attempts, *contrasts))
         related = [

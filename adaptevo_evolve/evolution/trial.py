@@ -5,19 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from ..guidance.knowledge import Entry, Knowledge
+from ..guidance.knowledge import Knowledge
 from ..task.splits import interleaved
 from ..task.types import Case
 from .discovery import Group, Survey
-from .edits import Edit
+from .edits import Edit, may_have_moved
 from .gate import Evidence, Pair
 from .workbench import Workbench
 
 MOST_MISTAKES = 24
 MOST_RIGHT = 32
 HEAT = 16
-HARM_COUNTS = 2.5
-"""An edit was written to fix these very mistakes, so what it fixes here says less than what it breaks."""
 
 
 @dataclass
@@ -33,13 +31,14 @@ class Runner:
         return sum(self.evidence.changes())
 
     @property
+    def flaw(self) -> str:
+        if self.abandons:
+            return f"it abandons '{self.abandons}'"
+        return "no gain on the discovery cases" if self.gain <= 0 else ""
+
+    @property
     def rank(self) -> tuple[bool, float]:
         return not self.abandons, self.gain
-
-
-def is_behind(entry: Entry, case: Case, label: str | None, fixed: bool) -> bool:
-    """Entries tested together share one result, so credit goes by label: to the entry that argues for the new one."""
-    return entry.queue in ("", case.queue) and entry.label == (case.label if fixed else label)
 
 
 class Trial:
@@ -77,29 +76,6 @@ class Trial:
             start = end
         return runners[0]
 
-    def useful_edits(self, runner: Runner, runner_for: Callable[[list[Edit]], Runner]) -> list[Edit]:
-        """Drop an edit that fixed nothing. Rerun without one that may have broken a case, to see if it is to blame."""
-        moved = [pair for [pair] in runner.evidence.pairs.values() if pair.right_after != pair.right_before]
-        useless, suspects = [], {}
-        for edit in runner.edits:
-            own = [pair for pair in moved if self._may_have_moved(edit, pair)]
-            if any(pair.right_before for pair in own):
-                suspects[edit] = runner_for([other for other in runner.edits if other != edit]), own
-            elif not own and edit.entry and edit.entry.confused_with:  # otherwise it is not there to fix a label
-                useless.append(edit)
-        self._run([(without, [pair.case for pair in own]) for without, own in suspects.values()])
-        for edit, (without, own) in suspects.items():
-            effects = [p.weight * (p.change - without.evidence.pairs[p.case.id][0].change) for p in own]
-            if sum(effect * (1 if effect > 0 else HARM_COUNTS) for effect in effects) <= 0:
-                useless.append(edit)
-        return [edit for edit in runner.edits if edit not in useless]
-
-    def _may_have_moved(self, edit: Edit, pair: Pair) -> bool:
-        removed = [entry.label for entry in self._draft.entries if entry.id in edit.targets]
-        if removed and (pair.right_after or pair.case.label in removed):
-            return True
-        return bool(edit.entry and is_behind(edit.entry, pair.case, pair.label_after, pair.right_after))
-
     def _run(self, heats: list[tuple[Runner, list[Case]]]) -> None:
         """Chance flips must not hide a gain: a case is broken only if a rerun agrees and some edit could be why."""
         bench, right = self._bench, self._bench.objective.is_right
@@ -112,7 +88,9 @@ class Trial:
         for (runner, case), done, after in zip(jobs, last, bench.objective.scores(cases, last), strict=True):
             weight, was_right = bench.weight(case) * self._share[case.id], case.id in self._right
             pair = Pair(case, weight, self._baseline(case), after, was_right, right(case, done), done.label)
-            explained = any(self._may_have_moved(edit, pair) for edit in runner.edits)
+            explained = any(
+                may_have_moved(edit, self._draft, case, done.label, pair.right_after) for edit in runner.edits
+            )
             if was_right and bench.repeats > 1 and not self._explain and (pair.right_after or not explained):
                 pair = replace(pair, after=pair.before, right_after=True)
             runner.evidence.add([pair])

@@ -81,9 +81,10 @@ class Objective:
     def scores(self, cases: Sequence[Case], trajectories: Sequence[Trajectory]) -> list[float | None]:
         if self.name == "reward":
             return [None if s.reward is None else max(s.reward, 0.0) for s in self._reward(cases, trajectories)]
-        return [self._score(case, t) if t.scored else None for case, t in zip(cases, trajectories, strict=True)]
+        return [self.outcome(case, t) if t.scored else None for case, t in zip(cases, trajectories, strict=True)]
 
-    def _score(self, case: Case, trajectory: Trajectory) -> float:
+    def outcome(self, case: Case, trajectory: Trajectory) -> float:
+        """The score of the answer alone, which needs no judge."""
         if trajectory.metric is not None:
             return trajectory.metric
         if self.name != "costs" or trajectory.label in (None, case.label):

@@ -103,6 +103,11 @@ class Confidence:
             return reference_share(case.votes, case.label, self._expected_votes)
         return entropy_agreement(case.votes, self._expected_votes) if self._settings.agreement == "entropy" else 1.0
 
+    def doubt(self, case: Case) -> float:
+        """The share of votes against the reference."""
+        off = self._settings.agreement == "off"
+        return 0.0 if off else 1 - reference_share(case.votes, case.label, self._expected_votes)
+
     def of(self, case: Case) -> float:
         """Agreement alone, for a case that has not been judged."""
         support = self.verdicts.get(case.id)

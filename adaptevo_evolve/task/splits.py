@@ -1,7 +1,7 @@
 """Seeded, stratified splits that do not depend on row order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..files import digest
@@ -73,10 +73,10 @@ def _one_of(copies: list[Case]) -> Case:
     return replace(kept, votes=votes, split=None)
 
 
-def interleaved(cases: Sequence[Case], seed: object) -> list[Case]:
-    """A shuffle in which every stretch holds each label in about its overall share."""
+def interleaved(cases: Sequence[Case], seed: object, rank: Callable[[Case], float] = lambda _: 0) -> list[Case]:
+    """A shuffle in which every stretch holds each label in about its overall share. Within a label, `rank` leads."""
     strata = defaultdict(list)
-    for case in sorted(cases, key=lambda case: digest(seed, case.id)):
+    for case in sorted(cases, key=lambda case: (rank(case), digest(seed, case.id))):
         strata[case.queue, case.label].append(case)
     places = {case.id: (i + 0.5) / len(same) for same in strata.values() for i, case in enumerate(same)}
     return sorted(cases, key=lambda case: (places[case.id], case.queue, case.label))
