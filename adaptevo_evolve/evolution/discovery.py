@@ -54,32 +54,31 @@ class Survey:
 
 
 class Discovery:
-    """Works through the discovery cases, surest references first, and keeps the latest answer to each.
+    """Works through the discovery cases a batch at a time, and stops once it has enough mistakes to study.
 
-    A case last seen right is taken to stay right, and one last seen wrong is rolled out again when the knowledge has
-    changed. That does not hold for a lean agent, since any entry sways all of its answers.
+    If it `remembers`, a case last seen right is taken to stay right when the knowledge changes, and only those last
+    seen wrong are rolled out again.
     """
 
-    def __init__(self, bench: Workbench, cases: Sequence[Case]) -> None:
-        self._bench = bench
-        trusted = {case.id for case in cases if bench.confidence.agreement(case) >= bench.settings.min_confidence}
-        self.cases = [case for case in bench.surest_first(cases) if case.id in trusted]
+    def __init__(self, bench: Workbench, cases: Sequence[Case], remembers: bool) -> None:
+        self._bench, self._remembers = bench, remembers
+        self.cases = [case for case in cases if bench.confidence.agreement(case) >= bench.settings.min_confidence]
         self._next = 0
         self._latest: dict[str, Attempt] = {}
         self._repeated: set[tuple[str, str | None]] = set()
         """Answers that a case got twice, which need no rerun to confirm them."""
 
     def survey(self, knowledge: Knowledge, turn: int) -> Survey:
-        bench, lean = self._bench, self._bench.rollouts.subject.lean
-        if lean:
+        bench, afresh = self._bench, not self._remembers
+        if afresh:
             self._latest, self._repeated = {}, set()
         wrong = {id_ for id_, attempt in self._latest.items() if not self._is_right(attempt)}
         seen = [case for case in self.cases if case.id in wrong or bench.rollouts.known(case, knowledge, 1)]
         met = {*self._latest, *(case.id for case in seen)}
         order = [*range(self._next, len(self.cases)), *range(self._next)]
         fresh = [index for index in order if self.cases[index].id not in met][:MOST_CASES_A_ROUND]
-        enough_cases = len(seen) + (MOST_CASES_A_ROUND if lean else EFFORT[min(turn, len(EFFORT)) - 1])
-        size = 2 * bench.batch if lean or not seen else 0
+        enough_cases = len(seen) + (MOST_CASES_A_ROUND if afresh else EFFORT[min(turn, len(EFFORT)) - 1])
+        size = 2 * bench.batch if afresh or not seen else 0
         while True:
             batch, fresh, size = fresh[:size], fresh[size:], 2 * bench.batch
             self._next = batch[-1] + 1 if batch else self._next

@@ -44,6 +44,8 @@ class KnowledgeSearch:
     most of which a panel of a few hundred cases could not prove at all.
     """
 
+    REMEMBERS = True
+
     def __init__(
         self,
         bench: Workbench,
@@ -52,18 +54,19 @@ class KnowledgeSearch:
         tools: dict[str, str],
         on_accept: Callable[[Knowledge], None],
     ) -> None:
-        settings = bench.settings
+        self._bench, self._on_accept, settings = bench, on_accept, bench.settings
         self.proven = self.draft = self._surviving = start
         self._pending: list[Edit] = []
         self.discovery_cases, self.validation = discovery_and_validation(
             train, settings.validation_share, settings.seed
         )
-        self.discovery = Discovery(bench, self.discovery_cases)
+        remembers = self.REMEMBERS and not bench.rollouts.subject.lean  # any entry sways all of a small agent's answers
+        self.discovery = Discovery(bench, self._in_order(self.discovery_cases), remembers)
         self.proposer = Proposer(bench, self.discovery, tools)
         self._gate = Gate(settings.alpha, bench.batch, bench.repeats, bench.objective.kind)
-        self._bench, self._on_accept = bench, on_accept
         self._used_ids = {entry.id for entry in start.entries}
         self._round, self._hoped = 0, 0.0
+        self._cut_short: BudgetSpent | None = None
 
     def run(self) -> str:
         """Return why the search ended. If the budget ends it, the draft is still put to the gate first."""
@@ -78,7 +81,8 @@ class KnowledgeSearch:
     def _rounds(self) -> str:
         settings, idle = self._bench.settings, 0
         for self._round in range(1, settings.rounds + 1):
-            with self._bench.models.ledger.saving(self._calls_for_gate()):
+            for_gate = min(len(self.validation), self._cases_for_gate()) * settings.gate
+            with self._bench.models.ledger.saving(round(for_gate * self._calls_a_pair())):
                 survey = self.discovery.survey(self.draft, self._round)
                 if not (groups := self.proposer.choose(survey, self.draft)):
                     return "no mistake recurs on trusted references"
@@ -87,16 +91,21 @@ class KnowledgeSearch:
             if best:
                 self._say(f"{len(best.edits)} of the proposed edits join the draft")
                 self.draft, self._pending = best.knowledge, self._pending + best.edits
+            if self._cut_short:
+                raise self._cut_short
             if self._round % settings.validate_every == 0 and self._round < settings.rounds:
                 self._validate(last=False)
             if (idle := 0 if best else idle + 1) == PATIENCE:
                 return f"{PATIENCE} rounds in a row brought no gain"
         return f"all {settings.rounds} rounds were run" if settings.rounds > 1 else "its one round was run"
 
-    def _calls_for_gate(self) -> int:
+    def _in_order(self, cases: Sequence[Case]) -> list[Case]:
+        """A call on a reference that all reviewers share tells the most. Every label still comes in its turn."""
+        return interleaved(cases, self._bench.settings.seed, self._bench.confidence.doubt)
+
+    def _cases_for_gate(self) -> float:
         """A budget keeps back what the draft's proof should take: the smaller its gain, the more."""
-        cases = min(len(self.validation), cases_to_prove(self._hoped * FLATTERY, self._gate.alpha_left))
-        return round(cases * self._calls_a_pair()) * self._bench.settings.gate
+        return cases_to_prove(self._hoped * FLATTERY, self._gate.alpha_left)
 
     def _calls_a_pair(self) -> float:
         """Both sides of one case, and the judges. The draft may make more tool calls than the rollouts so far."""
@@ -108,39 +117,41 @@ class KnowledgeSearch:
         if not runners:
             self._say("no proposal passed vetting")
             return None
-        bench, few = self._bench, len(self.validation) < FEW_CASES
-
-        def usable(case: Case) -> bool:
-            return not few or case.id in self.proposer.shown
-
-        trial = Trial(bench, self.draft, groups, survey, usable)
-        if bench.rollouts.subject.lean:  # it answers any lone entry's label, so its entries can only be judged together
-            best = self._winner(trial, runners)
-            self._hoped += best.gain if best else 0
-        else:
-            best = self._fastest(trial, runners) if len(runners) > 1 else runners[0]
-            screen = Screen(bench, self.discovery, self.draft, lambda edits: self._runner(edits).knowledge, usable)
-            best = self._without_faults(best, screen.faults(best.edits, groups, survey))
-            self._hoped += screen.gain()
-            if best and bench.objective.name == "reward":  # the screen looks at answers alone
-                best = self._winner(trial, [best])
-        if not best:
+        trial = Trial(self._bench, self.draft, groups, survey, self._may_try)
+        if not (best := self._pick(runners, trial, groups, survey)):
             self._say("no candidate helped on the discovery cases")
         return best
 
-    def _fastest(self, trial: Trial, runners: list[Runner]) -> Runner:
-        best = trial.race(runners)
+    def _may_try(self, case: Case) -> bool:
+        """With few cases, those that the proposer never saw are kept for the gate."""
+        return len(self.validation) >= FEW_CASES or case.id in self.proposer.shown
+
+    def _pick(self, runners: list[Runner], trial: Trial, groups: list[Group], survey: Survey) -> Runner | None:
+        """A small agent answers any lone entry's label, so its entries are only judged together, by the race."""
+        bench, lean = self._bench, self._bench.rollouts.subject.lean
+        best = trial.race(runners) if lean or len(runners) > 1 else runners[0]
+        self._drop_all_but(best, runners)
+        if lean:
+            self._hoped += 0 if best.flaw else best.gain
+            return self._if_helpful(best)
+        screen = Screen(bench, self.discovery, self.draft, lambda edits: self._runner(edits).knowledge, self._may_try)
+        kept = self._without_faults(best, screen.faults(best.edits, groups, survey))
+        self._cut_short = screen.cut_short
+        if kept and bench.objective.name == "reward":  # the screen looks at answers alone
+            kept = self._if_helpful(trial.race([kept]))
+        self._hoped += screen.gain() if kept else 0
+        return kept
+
+    def _drop_all_but(self, best: Runner, runners: list[Runner]) -> None:
         for runner in runners:
             if runner is not best:
                 self._record(runner, "dropped", runner.flaw or "another candidate did better on discovery cases")
-        return best
 
-    def _winner(self, trial: Trial, runners: list[Runner]) -> Runner | None:
-        best = self._fastest(trial, runners)
-        if not best.flaw:
-            return best
-        self._record(best, "dropped", best.flaw)
-        self.proposer.remember(best.edits, "it did not fix the mistakes, or broke as many cases")
+    def _if_helpful(self, runner: Runner) -> Runner | None:
+        if not runner.flaw:
+            return runner
+        self._record(runner, "dropped", runner.flaw)
+        self.proposer.remember(runner.edits, "it did not fix the mistakes, or broke as many cases")
         return None
 
     def _without_faults(self, runner: Runner, faults: dict[Edit, Fault]) -> Runner | None:
@@ -181,7 +192,7 @@ class KnowledgeSearch:
 
     def _panel(self, candidate: Runner) -> list[Case]:
         """With few cases, discovery cases that the proposer never saw serve as well. Unchanged queues are left out."""
-        panel = self._bench.surest_first(self.validation)
+        panel = self._in_order(self.validation)
         if len(panel) < FEW_CASES:
             shown = {case.cluster for case in self.proposer.shown.values()}
             panel = panel + [case for case in self.discovery_cases if case.cluster not in shown]

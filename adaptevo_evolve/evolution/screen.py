@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -57,6 +56,8 @@ class Screen:
     ) -> None:
         self._bench, self._discovery, self._draft = bench, discovery, draft
         self._with_edits, self._usable = with_edits, usable
+        self.cut_short: BudgetSpent | None = None
+        """Set if the budget ended after the first heat. What that heat showed still stands."""
         self._faults: dict[Edit, Fault] = {}
         self._fixed: dict[Edit, float] = defaultdict(float)
         """The gain on cases at large."""
@@ -75,9 +76,11 @@ class Screen:
             return case.queue in queues and self._usable(case) and case.id not in self._guarded
 
         found = self._heat(edits, HEATS[0], wanted)
-        with suppress(BudgetSpent):  # what one heat showed is worth more than a round that is thrown away
+        try:
             for size in HEATS[1:]:
                 found = found and self._heat(edits, size, wanted)
+        except BudgetSpent as spent:
+            self.cut_short = spent
         self._discovery.remember([change.after for change in changes if self._still_holds(change.after)])
         return self._faults
 

@@ -1,4 +1,4 @@
-"""A cheap trial on discovery cases, which picks and trims the one candidate worth the gate's time."""
+"""A cheap trial on discovery cases, which picks the best of several sets of edits."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -71,12 +71,12 @@ class Trial:
         start = 0
         while start < len(self._cases):
             end = start + HEAT if len(runners) > 1 else len(self._cases)
-            self._run([(runner, self._cases[start:end]) for runner in runners])
+            self.run([(runner, self._cases[start:end]) for runner in runners])
             runners = sorted(runners, key=lambda runner: runner.rank, reverse=True)[: (len(runners) + 1) // 2]
             start = end
         return runners[0]
 
-    def _run(self, heats: list[tuple[Runner, list[Case]]]) -> None:
+    def run(self, heats: list[tuple[Runner, list[Case]]]) -> None:
         """Chance flips must not hide a gain: a case is broken only if a rerun agrees and some edit could be why."""
         bench, right = self._bench, self._bench.objective.is_right
         jobs = [(runner, case) for runner, cases in heats for case in cases]

@@ -13,7 +13,6 @@ from ..scoring.process import Judging
 from ..scoring.scorer import Objective
 from ..scoring.support import Confidence
 from ..settings import Settings
-from ..task.splits import interleaved
 from ..task.types import Case
 from .gate import Pair
 
@@ -39,10 +38,6 @@ class Workbench:
     @property
     def batch(self) -> int:
         return max(16, self.settings.concurrency)
-
-    def surest_first(self, cases: Sequence[Case]) -> list[Case]:
-        """A call on a reference that all reviewers share tells the most. Every label still comes in its turn."""
-        return interleaved(cases, self.settings.seed, self.confidence.doubt)
 
     def pairs(self, incumbent: Knowledge, candidate: Knowledge, cases: Sequence[Case], index: int) -> list[Pair]:
         """Only a case whose score changed affects the test, so only those go to the support judge."""

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..errors import BudgetSpent, Stopped
@@ -50,6 +50,9 @@ class Ledger:
         self.paid, self.used = Usage(), Usage()
         self.roles: dict[str, Usage] = defaultdict(Usage)
         self.used_by: dict[str, Usage] = defaultdict(Usage)
+        self.sunk = Usage()
+        """Paid for under a lower cap, and off this run's path. Planning leaves room for it."""
+        self._used_when_refused: Usage | None = None
         self.halted = threading.Event()
         self._reason: BaseException = Stopped("interrupted")
         self._used_keys: set[str] = set()
@@ -65,7 +68,11 @@ class Ledger:
 
     def hold_back(self, calls: int, cost: float) -> None:
         """Keep this much of the caps for the final evaluation."""
-        self._held_calls, self._held_cost = calls, cost
+        self._held_calls, self._held_cost = calls + self.sunk.calls, cost + (self.sunk.cost or 0)
+
+    def release(self) -> None:
+        """Keep nothing back any more."""
+        self._held_calls, self._held_cost = 0, 0.0
 
     @contextmanager
     def saving(self, rollout_calls: int) -> Iterator[None]:
@@ -81,7 +88,17 @@ class Ledger:
         saved_calls = min(self._saved_calls, 0.4 * ((self.max_calls or 0) - self._held_calls))
         saved_cost = min(self._usual_cost("agent", self._saved_calls), 0.4 * ((self.max_cost or 0) - self._held_cost))
         cost = (self.used.cost or 0) + self._held_cost + saved_cost + self._usual_cost(role, calls)
-        self._check(self.used.calls + self._held_calls + round(saved_calls) + calls, cost)
+        try:
+            self._check(self.used.calls + self._held_calls + round(saved_calls) + calls, cost)
+        except BudgetSpent:
+            self._used_when_refused = self._used_when_refused or replace(self.used)
+            raise
+
+    def detour(self) -> Usage:
+        """At most this much of what was paid is of no use under a higher cap: all that followed the first refusal."""
+        if not (kept := self._used_when_refused):
+            return self.sunk
+        return Usage(self.paid.calls - kept.calls, cost=(self.paid.cost or 0) - (kept.cost or 0))
 
     def room(self, role: str) -> float:
         """About how many more of this role's calls the search may make."""

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, Stopped
+from ..evolution.editions import EDITIONS
 from ..guidance.knowledge import Knowledge
 from ..guidance.rubric import Rubric
 from ..models.factory import ROLES, Model, is_lean, resolve_models
 from ..models.journal import Journal
+from ..models.ledger import Usage
 from ..progress import Progress
 from ..settings import Settings, TrainSettings, parse
 from ..task.config import ModelsConfig
@@ -124,13 +126,21 @@ def _resume(
                 f"{run}: was rechecked under new rules. Continue with: adaptevo evolve TASK --knowledge {run}"
             )
         plan = stored_plan(stored, task)
-        plan = replace(
-            plan,
-            settings=merged(plan.settings, caps),
-            models=resolve_models(plan.models, {}, api_base),
-        )
+        settings = merged(plan.settings, caps)
+        sunk = _sunk(plan, settings, Usage(**summary.get("detour", {})))
+        plan = replace(plan, settings=settings, models=resolve_models(plan.models, {}, api_base), sunk=sunk)
         _write_settings(plan, RunFolder(stored.path))
         _execute(plan, run, progress)
+
+
+def _sunk(plan: Plan, new: Settings, detour: Usage) -> Usage:
+    """The part of a higher cap that went on ending the run under the old one. The search keeps what it had."""
+
+    def part(old_cap: float | None, new_cap: float | None, was: float, spent: float) -> float:
+        return was if old_cap is None or new_cap is None else max(min(max(spent, was), was + new_cap - old_cap), 0)
+
+    calls = part(plan.settings.max_calls, new.max_calls, plan.sunk.calls, detour.calls)
+    return Usage(int(calls), cost=part(plan.settings.max_cost, new.max_cost, plan.sunk.cost or 0, detour.cost or 0))
 
 
 def stored_plan(stored: StoredRun, moved: str | Path | None = None) -> Plan:
@@ -144,7 +154,18 @@ def stored_plan(stored: StoredRun, moved: str | Path | None = None) -> Plan:
     where = str(stored.path / "settings.json")
     training = saved["training"] and parse(TrainSettings, saved["training"], where)
     settings, models = parse(Settings, saved["settings"], where), parse(ModelsConfig, saved["models"], where)
-    return Plan(task, settings, models, stored.versions(Knowledge)[0], stored.versions(Rubric)[0], training)
+    if (search := saved.get("search", 1)) not in EDITIONS:
+        raise InputError(f"{where}: the run began with a later AdaptEvo. Upgrade AdaptEvo to continue it.")
+    return Plan(
+        task,
+        settings,
+        models,
+        stored.versions(Knowledge)[0],
+        stored.versions(Rubric)[0],
+        training,
+        search=search,
+        sunk=Usage(**saved.get("sunk", {})),
+    )
 
 
 def _describe(plan: Plan, folder: RunFolder) -> None:
@@ -181,6 +202,8 @@ def _write_settings(plan: Plan, folder: RunFolder) -> None:
             "task": str(plan.task.file.resolve()),
             "fingerprint": plan.task.fingerprint(),
             "settings": plan.settings.model_dump(),
+            "search": plan.search,
+            "sunk": {"calls": plan.sunk.calls, "cost": plan.sunk.cost},
             "training": plan.training and plan.training.model_dump(),
             "models": {
                 role: {**c.model_dump(), "style": "lean" if is_lean(c) else "full"} for role, c in models.items()

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..evolution.editions import LATEST
 from ..guidance.knowledge import Knowledge
 from ..guidance.rubric import Rubric
 from ..models.factory import Model, resolve_models
+from ..models.ledger import Usage
 from ..settings import Settings, TrainSettings, parse
 from ..task.config import ModelsConfig, TaskConfig
 from ..task.splits import train_and_test
@@ -27,6 +29,9 @@ class Plan:
     rubric: Rubric
     training: TrainSettings | None = None
     given: dict[str, Model | None] = field(default_factory=dict)
+    search: int = LATEST
+    """The edition of the knowledge search."""
+    sunk: Usage = field(default_factory=Usage)
 
     @cached_property
     def split(self) -> tuple[list[Case], list[Case]]:

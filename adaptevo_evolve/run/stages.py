@@ -5,6 +5,7 @@ from typing import Any
 
 from ..agent.trajectory import Trajectory
 from ..errors import BudgetSpent
+from ..evolution.editions import EDITIONS
 from ..evolution.knowledge_search import KnowledgeSearch
 from ..evolution.rubric_search import RubricSearch
 from ..files import write_text
@@ -14,6 +15,7 @@ from ..guidance.rubric import Rubric
 from .estimate import Estimate
 from .folder import RunFolder
 from .plan import Plan
+from .results import StoredRun
 from .studio import Studio
 from .testing import Side, final_evaluation, spending
 
@@ -34,19 +36,22 @@ class Stages:
         self.outcome: Json = {"knowledge": "knowledge evolution is off", "rubric": "rubric evolution is off"}
         self._rubric_report: Json = {}
         self._rolled_out = [0, 0]
+        self._earlier_candidates = StoredRun(folder.path).candidates
 
     def run(self) -> Json:
         """Return the summary. A search that runs out of budget still ends with the final evaluation."""
         ledger = self.studio.models.ledger
         for note in self._estimate.notes():
             self.note(note)
+        ledger.sunk = self.plan.sunk
         ledger.hold_back(*self._estimate.reserve())
         try:
             self.work()
             status, reason = "done", self.outcome["knowledge"]
         except BudgetSpent as spent:
             status, reason = "stopped", f"{spent}, apart from what the final evaluation needs"
-        ledger.hold_back(0, 0.0)
+        ledger.release()
+        self._keep_what_was_proved()
         self._save_references()
         before, after = Side(self._base, self.plan.knowledge), Side(self.studio, self.knowledge)
         results = final_evaluation(self.plan.task, self.plan.split[1], before, after, self._keep_test)
@@ -58,7 +63,7 @@ class Stages:
     def evolve(self, rubric: bool = True) -> None:
         settings, train = self.studio.settings, self.plan.split[0]
         bench = self.studio.workbench(self.studio.rollouts(self._keep), train, self.rubric, self._record)
-        search = KnowledgeSearch(bench, train, self.knowledge, self.studio.tool_texts, self._accept)
+        search = EDITIONS[self.plan.search](bench, train, self.knowledge, self.studio.tool_texts, self._accept)
         if rubric and settings.evolve_rubric:
             self.outcome["rubric"] = "the run stopped before rubric evolution ended"
         if settings.evolve_knowledge:
@@ -74,12 +79,13 @@ class Stages:
             )
 
     def summary(self, status: str, reason: str) -> Json:
-        start = self.plan
+        start, detour = self.plan, self.studio.models.ledger.detour()
         changed = bool(knowledge_changes(start.knowledge, self.knowledge))
         return {
             "status": status,
             "stop_reason": reason,
             **spending(self.studio.models.ledger),
+            "detour": {"calls": detour.calls, "cost": detour.cost},
             "test": None,
             "later": {},
             "objective": start.settings.objective,
@@ -111,6 +117,16 @@ class Stages:
             self.rubric = guidance
         if kept := self.folder.save(guidance):
             self.note(f"Your edits were not part of this run. They are kept in {kept}.")
+
+    def _keep_what_was_proved(self) -> None:
+        """A lower budget may have proved a smaller draft than the one that has now failed."""
+        latest = StoredRun(self.folder.path).versions(Knowledge)[-1]
+        if latest.version > self.knowledge.version:
+            for candidate in self._earlier_candidates:
+                if candidate["kind"] == "knowledge" and candidate.get("version", 0) > self.knowledge.version:
+                    self._record({**candidate, "calls": self.studio.models.ledger.used.calls})
+            self.knowledge = latest
+            self.note(f"Knowledge version {latest.version} was proved before the run was resumed, and still stands.")
 
     def _record(self, candidate: Json) -> None:
         self.folder.log(

@@ -10,20 +10,20 @@ import re
 import threading
 from collections import Counter, defaultdict
 from functools import lru_cache
+from typing import NamedTuple
 
 from dspy import lm15
+
+from .server import Body, texts
 
 LABELS = ("allowed", "fraud", "spam", "unsafe")
 TOPICS = [
     f"{first}{second}" for first in ("al", "bor", "cas", "dun", "el", "fen") for second in ("dor", "ith", "mar", "vex")
 ]
 DETAILS = ("morning", "evening", "weekend", "invoice", "photo", "phone", "email", "parcel")
-MISCONCEIVED = 8
-FLIP = 0.05
 FLIP_A_THOUSAND_CHARS = 0.01
 FOLLOWS_LESSON = 0.9
 FOLLOWS_EXAMPLE = 0.5
-FINDS_CAUSE = 0.7
 LESSONS_A_REPLY = 3
 JUDGE_IS_SURE = 0.7
 RULES = "Label each report by what it is about.\n" + "".join(
@@ -40,15 +40,29 @@ def _read_guidance(text: str) -> tuple[list[tuple[str, str]], list[tuple[str, st
     return list(dict.fromkeys(_LESSON.findall(text))), _EXAMPLE.findall(text)
 
 
+class Traits(NamedTuple):
+    misconceived: int = 8
+    flip: float = 0.05
+    finds_cause: float = 0.7
+
+
+WORLDS = {
+    "usual": Traits(),
+    "poor-proposer": Traits(finds_cause=0.45),
+    "unsteady-agent": Traits(flip=0.15),
+    "little-to-gain": Traits(misconceived=3),
+}
+
+
 class World:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, kind: str = "usual") -> None:
+        self.seed, self.traits = seed, WORLDS[kind]
         chance = random.Random(f"world {seed}")
         topics = chance.sample(TOPICS, len(TOPICS))
         self.shares = {topic: 1 / (rank + 6) for rank, topic in enumerate(topics)}
         self.truth = {topic: ("allowed", *LABELS)[rank % 5] for rank, topic in enumerate(topics)}
         self.belief = dict(self.truth)
-        for topic in chance.sample(topics, MISCONCEIVED):
+        for topic in chance.sample(topics, self.traits.misconceived):
             self.belief[topic] = chance.choice([label for label in LABELS if label != self.truth[topic]])
         self._asked: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -75,7 +89,7 @@ class World:
         for labels, strength in (
             ([label for about, label in examples if about == topic], FOLLOWS_EXAMPLE),
             ([label for word, label in lessons if word in (topic, *details) and label in LABELS], FOLLOWS_LESSON),
-            (LABELS, min(1.0, (FLIP + FLIP_A_THOUSAND_CHARS * len(guidance) / 1000) * 4 / 3)),
+            (LABELS, min(1.0, (self.traits.flip + FLIP_A_THOUSAND_CHARS * len(guidance) / 1000) * 4 / 3)),
         ):
             if labels:
                 chances = {x: (1 - strength) * p + strength * labels.count(x) / len(labels) for x, p in chances.items()}
@@ -91,8 +105,18 @@ class World:
         )
         return total / len(pairs) / sum(self.shares.values())
 
+    def answer(self, body: Body) -> str:
+        """The same model, for the scripted server."""
+        system, *rest = texts(body)
+        return self._reply(system, "\n".join(rest))
+
     def complete(self, request: lm15.Request) -> lm15.Response:
         system, user = str(request.system), "\n".join(message.text or "" for message in request.messages)
+        reply = self._reply(system, user)
+        usage = lm15.Usage(len(system + user) // 4, len(reply) // 4)
+        return lm15.Response(None, request.model, lm15.Message.assistant(reply), "stop", usage)
+
+    def _reply(self, system: str, user: str) -> str:
         with self._lock:
             self._asked[system + user] += 1
             chance = random.Random(f"{self.seed} {self._asked[system + user]} {system} {user}")
@@ -109,12 +133,11 @@ class World:
         elif "conflict" in wanted:
             reply = "<reason>.</reason><conflict>no</conflict>"
         else:
-            reply = _formatted(wanted, system + user, *_lessons(system + "\n" + user, chance))
-        usage = lm15.Usage(len(system + user) // 4, len(reply) // 4)
-        return lm15.Response(None, request.model, lm15.Message.assistant(reply), "stop", usage)
+            reply = _formatted(wanted, system + user, *_lessons(system + "\n" + user, chance, self.traits.finds_cause))
+        return reply
 
 
-def _lessons(prompt: str, chance: random.Random) -> tuple[list[tuple[str, str]], set[str]]:
+def _lessons(prompt: str, chance: random.Random, finds_cause: float = 0.7) -> tuple[list[tuple[str, str]], set[str]]:
     """New lessons from the mistakes in a prompt, and the words of lessons in it that a mistake shows to be harmful."""
     known = _LESSON.findall(prompt)
     mistakes, harmful = defaultdict(list), set()
@@ -131,7 +154,7 @@ def _lessons(prompt: str, chance: random.Random) -> tuple[list[tuple[str, str]],
     lessons = []
     for topic in sorted(mistakes, key=lambda topic: -len(mistakes[topic]))[:LESSONS_A_REPLY]:
         label = Counter(reference for reference, *_ in mistakes[topic]).most_common(1)[0][0]
-        word = topic if chance.random() < FINDS_CAUSE else chance.choice(chance.choice(mistakes[topic])[1:])
+        word = topic if chance.random() < finds_cause else chance.choice(chance.choice(mistakes[topic])[1:])
         if (word, label) not in known:
             lessons.append((word, label))
     return lessons, harmful
