@@ -13,6 +13,7 @@ from adaptevo_evolve.report.console import table
 
 from . import components, gates, operations, paper, real, simulation
 from .arena import CONTESTANTS
+from .fakes.world import WORLDS
 from .store import measured
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,11 +27,14 @@ def simulate(
     noise: float = 0.2,
     cases: int = simulation.CASES,
     budget: int = simulation.BUDGET,
+    world: Annotated[str, typer.Option(help=", ".join(WORLDS))] = "usual",
     only: Names = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Every contestant in one simulated world. Stores nothing."""
-    rows = simulation.simulate(seed, noise, cases, budget, only or CONTESTANTS)
+    if world not in WORLDS:
+        raise typer.BadParameter(f"choose from {', '.join(WORLDS)}", param_hint="--world")
+    rows = simulation.simulate(seed, noise, cases, budget, only or CONTESTANTS, world)
     if as_json:
         print(json.dumps([{key: row[key] for key in ("optimizer", "gain", "calls")} for row in rows]))
     else:
@@ -81,6 +85,12 @@ def public(tasks: list[str], data_dir: DataDir = None, only: Names = None) -> No
     real.public_contest(tasks, data_dir, only or real.PUBLIC_CONTESTANTS)
 
 
+@app.command("paper")
+def paper_table(seed: list[int] | None = None) -> None:
+    """The paper's six configurations, in miniature."""
+    paper.table(seed or paper.SEEDS)
+
+
 @app.command()
 def norms(data_dir: DataDir = None) -> None:
     """`adaptevo evolve` on judging_norms, with SmolLM2-1.7B."""
@@ -123,7 +133,6 @@ def part(names: list[str]) -> None:
 app.command("sweep", help="The simulation over seeds, noise and numbers of cases.")(simulation.sweep)
 app.command("demo", help="`adaptevo demo` over three seeds, with time and memory.")(lambda: real.demo())
 app.command("training", help="Two stages of `adaptevo train` on the demo task.")(real.training)
-app.command("paper", help="The paper's six configurations, in miniature.")(paper.table)
 
 if __name__ == "__main__":
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")

@@ -31,6 +31,7 @@ OTHERS: dict[str, Callable[[Studio, Sequence[Case], int], Knowledge]] = {
     "append-only": peers.append_only,
     "miprov2": peers.mipro,
     "gepa": peers.gepa,
+    "gepa-sure-cases": peers.gepa_on_sure_cases,
 }
 CONTESTANTS = (*OTHERS, *OURS)
 
@@ -92,14 +93,14 @@ def brief(results: Json) -> Json:
 
 
 def contest_row(
-    name: str, plan: Plan, budget: int, journal_path: Path, max_cost: float | None = None
+    name: str, plan: Plan, budget: int, journal_path: Path, max_cost: float | None = None, also_half: bool = True
 ) -> tuple[Json, Knowledge]:
     """`at_half` is what ours reaches with half of the budget."""
     journal_path.parent.mkdir(parents=True, exist_ok=True)
     journal = Journal(journal_path)
     entrant = compete(name, plan, budget, journal, max_cost)
     row = {"budget": budget, **entrant.usage, **held_out(plan, entrant.knowledge, journal, max_cost)}
-    if name == "adaptevo":
+    if name == "adaptevo" and also_half:
         early = compete(name, plan, budget // 2, journal, max_cost).knowledge
         row["at_half"] = held_out(plan, early, journal, max_cost)["test"]["after"]
     return row, entrant.knowledge

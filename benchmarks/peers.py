@@ -138,6 +138,11 @@ def gepa(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
     return best.knowledge()
 
 
+def gepa_on_sure_cases(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
+    """What a careful user would do with votes: leave out each case where over a quarter oppose the reference."""
+    return gepa(studio, [case for case in train if studio.confidence.doubt(case) <= 0.25] or train, budget)
+
+
 def mipro(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
     cases = interleaved(train, studio.settings.seed)
     size, candidates = min(len(cases) // 2, max(budget // 12, 20)), 4

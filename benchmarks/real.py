@@ -95,7 +95,7 @@ def public_contest(tasks: Sequence[str], data_dir: Path | None, names: Sequence[
         for name in names:
 
             def run(name: str = name, task: str = task) -> Json:
-                row, knowledge = contest_row(name, plan, PUBLIC["budget"], journal)  # noqa: B023
+                row, knowledge = contest_row(name, plan, PUBLIC["budget"], journal, also_half=False)  # noqa: B023
                 if name == "adaptevo" and task not in ("judging_norms", "hatecheck"):
                     _keep(knowledge, task, f"python -m benchmarks public {task}")
                 return row

@@ -20,23 +20,29 @@ from .store import Json, measured
 CASES = 600
 BUDGET = 2000
 SMALLER_BUDGETS = (BUDGET // 4, BUDGET // 2)
-REPORTED_SEEDS = range(8)
+OTHER_WORLDS = (("poor-proposer", CASES), ("unsteady-agent", CASES), ("little-to-gain", CASES), ("little-to-gain", 150))
+REPORTED_SEEDS = range(200, 220)
 """Defaults, and GEPA's settings, are tuned on seeds from 1000 up."""
 
 
 def simulate(
-    seed: int, noise: float, cases: int = CASES, budget: int = BUDGET, names: Sequence[str] = CONTESTANTS
+    seed: int,
+    noise: float,
+    cases: int = CASES,
+    budget: int = BUDGET,
+    names: Sequence[str] = CONTESTANTS,
+    kind: str = "usual",
 ) -> list[Json]:
     """Each gain is in true accuracy, from 0 to 1."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         listed = [
             {**case, "split": "train" if n < cases else "test"}
-            for n, case in enumerate(World(seed).cases(cases + 1, noise))
+            for n, case in enumerate(World(seed, kind).cases(cases + 1, noise))
         ]
         task = write_task(Path(folder), RULES, listed, 'pass_label = "allowed"')
         for name in names:
-            world = World(seed)
+            world = World(seed, kind)
             entrant = compete(name, make_plan(task, dspy.LM("simulated/model", engine=world), seed=seed), budget)
             base = world.accuracy("")
             gain = world.accuracy(entrant.knowledge.for_agent(DEFAULT_QUEUE)) - base
@@ -51,8 +57,10 @@ def simulate(
     return rows
 
 
-def _over_seeds(name: str, noise: float, cases: int, seeds: Sequence[int], budget: int = BUDGET) -> Json:
-    rows = [simulate(seed, noise, cases, budget, [name])[0] for seed in seeds]
+def _over_seeds(
+    name: str, noise: float, cases: int, seeds: Sequence[int], budget: int = BUDGET, kind: str = "usual"
+) -> Json:
+    rows = [simulate(seed, noise, cases, budget, [name], kind)[0] for seed in seeds]
     gains = [row["gain"] for row in rows]
     return {
         "runs": len(rows),
@@ -73,8 +81,11 @@ def sweep() -> None:
             "simulation", f"{name} {noise} {cases}", partial(_over_seeds, name, noise, cases, REPORTED_SEEDS)
         )
         print(name, noise, cases, row["gain"], flush=True)
-    for name, budget in itertools.product(main, SMALLER_BUDGETS):
+    for name, budget in itertools.product((*main, "gepa-sure-cases"), SMALLER_BUDGETS):
         measured("budgets", f"{name} {budget}", partial(_over_seeds, name, 0.2, CASES, REPORTED_SEEDS, budget))
+    for (kind, cases), name in itertools.product(OTHER_WORLDS, main):
+        measure = partial(_over_seeds, name, 0.2, cases, REPORTED_SEEDS, BUDGET, kind)
+        print(name, kind, cases, measured("worlds", f"{name} {kind} {cases}", measure)["gain"], flush=True)
     for noise in (0.0, 0.1, 0.2, 0.3):  # few cases, where harm is likeliest
-        seeds = range(100 + round(noise * 250), 125 + round(noise * 250))
+        seeds = range(300 + round(noise * 250), 325 + round(noise * 250))
         print("harmed", measured("safety", str(noise), partial(_over_seeds, "adaptevo", noise, 150, seeds))["harmed"])
