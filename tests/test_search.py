@@ -40,7 +40,17 @@ def test_an_overgeneral_edit_is_dropped_and_its_good_neighbour_kept(tmp_path, mo
     words = [entry.trigger.split()[-1].rstrip(".") for entry in run.knowledge.entries]
     assert len(words) >= 3
     assert set(words) <= set(simulated.TOPICS)
-    assert any("it broke cases that were right" in candidate["reason"] for candidate in run.candidates)
+    assert any("it broke too many cases that were right" in candidate["reason"] for candidate in run.candidates)
+
+
+@pytest.mark.parametrize("harmful", [True, False])
+def test_a_persons_entry_is_deleted_only_if_that_helps(tmp_path, monkeypatch, harmful):
+    world = World(1000)
+    monkeypatch.setattr(simulated, "_lessons", lambda *_: ([], {"photo", "nothing"}))
+    own = f"## K1\nIf a report mentions {'photo' if harmful else 'nothing'}, label it spam."
+    run = evolve(tmp_path, world, knowledge=api.Knowledge.from_markdown(own))
+    assert len(run.knowledge.entries) == (not harmful)
+    assert ("dropped" in {candidate["verdict"] for candidate in run.candidates}) != harmful
 
 
 def test_the_surest_references_are_rolled_out_first(tmp_path):

@@ -156,7 +156,7 @@ class KnowledgeSearch:
 
     def _without_faults(self, runner: Runner, faults: dict[Edit, Fault]) -> Runner | None:
         for edit, fault in faults.items():
-            self._record(self._runner([edit]), "dropped", f"no gain on the discovery cases: {fault.reason}")
+            self._record(self._runner([edit]), "dropped", fault.reason)
             self.proposer.remember([edit], fault.reason, fault.broken)
         kept = [edit for edit in runner.edits if edit not in faults]
         return self._runner(kept) if kept else None

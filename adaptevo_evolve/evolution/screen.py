@@ -21,10 +21,18 @@ HARM_COUNTS = 2.5
 """An edit was written to fix these very mistakes, so what it fixes here says less than what it breaks."""
 
 
+def most_rollouts(edits: int) -> int:
+    """Up to three rollouts for each guard, and for each try of an edit alone."""
+    return MOST_MISTAKES + edits * max(TRIES_ALONE) + 3 * (sum(HEATS) + len(HEATS) * edits * sum(TRIES_ALONE))
+
+
 @dataclass(frozen=True)
 class Fault:
     reason: str
     broken: tuple[Attempt, ...] = ()
+
+
+_USELESS = Fault("no gain: it fixed none of the mistakes")
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,8 @@ class Screen:
                 found = found and self._heat(edits, size, wanted)
         except BudgetSpent as spent:
             self.cut_short = spent
+        if self.gain() <= 0 and self._bench.objective.name != "reward":
+            self._faults = dict.fromkeys(edits, _USELESS) | self._faults
         self._discovery.remember([change.after for change in changes if self._still_holds(change.after)])
         return self._faults
 
@@ -94,20 +104,19 @@ class Screen:
 
     def _credit(self, edits: list[Edit], changes: list[_Change], share: float) -> None:
         """Edits for one confusion share its fixes. One that shows none gets a second try, in case another hid them."""
-        aimed = [edit for edit in edits if edit.entry and edit.entry.confused_with]  # the rest are not for a label
+        own = {edit: [change for change in changes if self._aims_at(edit, change.before)] for edit in edits}
         for change in changes:
-            behind = [edit for edit in aimed if _aims_at(edit, change.before)]
+            behind = [edit for edit in edits if change in own[edit]]
             for edit in behind:
                 self._fixed[edit] += max(self._gain(change), 0) * share / len(behind)
-        again = [
-            (edit, change)
-            for edit in aimed
-            if not self._fixed[edit]
-            for change in [change for change in changes if _aims_at(edit, change.before)][: max(TRIES_ALONE)]
-        ]
+        hidden = [edit for edit in edits if not self._fixed[edit]]
+        again = [(edit, change) for edit in hidden for change in own[edit][: max(TRIES_ALONE)]]
         for edit, change in self._alone(again):
             self._fixed[edit] += self._gain(change) * share
-        self._faults |= {edit: Fault("it fixed none of the mistakes") for edit in aimed if self._fixed[edit] <= 0}
+        for edit in edits:
+            for_a_label = edit.entry and edit.entry.confused_with  # the rest are for sounder reasons, or tidy up
+            if for_a_label and self._fixed[edit] <= 0:
+                self._faults[edit] = _USELESS
 
     def _heat(self, edits: list[Edit], size: int, wanted: Callable[[Case], bool]) -> bool:
         """Return whether any edit was found to break a guard."""
@@ -124,7 +133,7 @@ class Screen:
                 found = True
             for edit, changes in self._broke.items():
                 if self._net(edit) < 0:
-                    fault = Fault("it broke cases that were right", tuple(change.before for change in changes))
+                    fault = Fault("it broke too many cases that were right", tuple(change.before for change in changes))
                     self._faults.setdefault(edit, fault)
             explained = {attempt.case.id for fault in self._faults.values() for attempt in fault.broken}
             waiting = {
@@ -142,21 +151,15 @@ class Screen:
         broken = [change for change in map(_Change, before, wrong) if self._is_right(change.before)]
         suspects = {edit: [change for change in broken if self._argues_for(edit, change.after)] for edit in edits}
         odd = [change for change in broken if not any(change in changes for changes in suspects.values())]
-        odd = [
-            c
-            for c, again in zip(odd, self._roll([(c.case, together) for c in odd], 1), strict=True)
-            if _same(again, c.after)
-        ]
+        reruns = self._roll([(change.case, together) for change in odd], 1)
+        odd = [change for change, rerun in zip(odd, reruns, strict=True) if _same(rerun, change.after)]
         return {edit: changes + odd for edit, changes in suspects.items()}
 
     def _to_blame(self, jobs: list[tuple[Edit, _Change]]) -> list[tuple[Edit, _Change]]:
         """An edit is to blame if it alone gives the same wrong answer twice, and the draft is right twice."""
         for index in (1, 2):
-            jobs = [
-                job
-                for job, (_, alone) in zip(jobs, self._alone(jobs, index), strict=True)
-                if _same(alone.after, job[1].after)
-            ]
+            tries = zip(jobs, self._alone(jobs, index), strict=True)
+            jobs = [(edit, change) for (edit, change), (_, alone) in tries if _same(alone.after, change.after)]
         controls = self._roll([(change.case, self._draft) for _, change in jobs], 1)
         jobs = [job for job, control in zip(jobs, controls, strict=True) if self._is_right(control)]
         self._bench.confidence.judge([change.case for _, change in jobs])
@@ -175,6 +178,13 @@ class Screen:
         """Whether the answer is likely to stay once the faulty edits are gone."""
         return not any(self._argues_for(edit, answer) for edit in self._faults)
 
+    def _aims_at(self, edit: Edit, mistake: Attempt) -> bool:
+        """An entry is for one confusion. A deletion is for the mistakes that its entries could have caused."""
+        case, answer = mistake.case, mistake.trajectory.label
+        if entry := edit.entry:
+            return entry.queue in ("", case.queue) and (entry.label, entry.confused_with) == (case.label, answer)
+        return any(old.id in edit.targets and old.label in ("", answer) for old in self._draft.for_queue(case.queue))
+
     def _argues_for(self, edit: Edit, answer: Attempt) -> bool:
         return may_have_moved(edit, self._draft, answer.case, answer.trajectory.label, self._is_right(answer))
 
@@ -189,12 +199,3 @@ class Screen:
 
 def _same(one: Attempt, other: Attempt) -> bool:
     return one.trajectory.label == other.trajectory.label
-
-
-def _aims_at(edit: Edit, mistake: Attempt) -> bool:
-    entry, case = edit.entry, mistake.case
-    assert entry
-    return entry.queue in ("", case.queue) and (entry.label, entry.confused_with) == (
-        case.label,
-        mistake.trajectory.label,
-    )

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..agent.toolbox import MAX_RESULT_CHARS, Toolbox
 from ..errors import InputError
-from ..evolution import discovery, proposer, rubric_search, trial
+from ..evolution import discovery, proposer, rubric_search, screen, trial
 from ..evolution.gate import smallest_provable_gain
 from ..evolution.knowledge_search import FEW_CASES, discovery_and_validation
 from ..evolution.planted import DECOYS, DEFECTS
@@ -98,18 +98,20 @@ class Estimate:
         settings, repeats = self._plan.settings, self._repeats
         rounds = Range(min(3, settings.rounds), settings.rounds)
         variants = settings.proposals or (4 if self._lean["reflect"] else 1)
-        surveyed = min(self._discovery, discovery.MOST_CASES_A_ROUND) * repeats + self._discovery * (repeats - 1)
-        tried = min(self._discovery, trial.MOST_MISTAKES + trial.MOST_RIGHT) * min(repeats, 2)
+        raced = min(self._discovery, trial.MOST_MISTAKES + trial.MOST_RIGHT) * min(repeats, 2) * (variants + 1)
+        screened = 0 if self._lean["agent"] else screen.most_rollouts(3 * proposer.GROUPS_A_ROUND)
+        met = min(self._discovery, settings.rounds * (discovery.MOST_CASES_A_ROUND + sum(screen.HEATS)))
         panel = self._validation if self._validation >= FEW_CASES else self._train
         passes = repeats if self._validation < 100 or len(self._plan.task.queues) > 1 else min(repeats, 2)
-        a_round = surveyed + tried * (variants + 1 + 3 * proposer.GROUPS_A_ROUND) + 2 * panel * passes * settings.gate
-        # More cases make each test longer, and also let the search pursue smaller gains.
+        tests = math.ceil(settings.rounds / settings.validate_every) * settings.gate
+        # More cases let the search pursue smaller gains, up to a point.
         rollouts = Range(
-            min(self._train * max(self._train / 140, 2), 4000) * rounds.expected / 3, a_round * rounds.most
+            min(3 * self._train, 450 + 0.3 * self._train, 1200) * rounds.expected / 3,
+            (met * repeats + raced + screened) * rounds.most + 2 * panel * passes * tests,
         )
         groups = Range(4, proposer.GROUPS_A_ROUND) * variants
         reflect = groups * (_both(1) if self._lean["reflect"] else Range(2, 4)) * rounds
-        judge = Range(min(self._train * 0.3, 200), self._train) * settings.support_judge
+        judge = Range(min(self._train * 0.3, 70), self._train) * settings.support_judge
         if (settings.evolve_rubric or settings.objective == "reward") and not self._lean["judge"]:
             judge += (groups * Range(2, 3) + _both(discovery.JUDGED_A_ROUND)) * rounds
         return rollouts, reflect, judge
