@@ -13,14 +13,13 @@ from pathlib import Path
 from statistics import median
 
 import dspy
-from dspy import lm15
 
 import adaptevo_evolve as api
 from adaptevo_evolve.run.tasks import EXAMPLES
 
 from .data import write_task
 from .fakes.claims import claims_model
-from .fakes.server import FakeServer, Reply, texts
+from .fakes.server import FakeServer, Reply
 from .fakes.world import RULES, World
 from .store import WORK, Json
 
@@ -30,12 +29,7 @@ DELAY, IN_FLIGHT = 0.5, 64
 def _serve(delay: float, urls: multiprocessing.Queue) -> None:
     world = World(0)
 
-    def answer(body: Json) -> Reply:
-        system, *rest = texts(body)
-        request = lm15.Request(model="m", system=system, messages=tuple(map(lm15.Message.user, rest)))
-        return Reply(world.complete(request).text, delay=delay)
-
-    with FakeServer(answer) as server:
+    with FakeServer(lambda body: Reply(world.answer(body), delay=delay)) as server:
         urls.put(server.url)
         time.sleep(1800)
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from statistics import fmean, median
 
 from .arena import CONTESTANTS
-from .real import DEMO_BUDGET
-from .simulation import BUDGET, CASES, SMALLER_BUDGETS
+from .paper import CONFIGURATIONS
+from .plot import plot
+from .real import PUBLIC_CONTESTANTS
+from .simulation import CASES
 from .store import Json, read
+from .targets import contest_rows, targets
 
 DOCS = Path(__file__).parents[1] / "docs"
-NOISES = (0.0, 0.1, 0.2, 0.3)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -49,14 +51,10 @@ def _runs(rows: dict[str, Json]) -> str:
     return _table(headers, [row(name, run) for name, run in rows.items()])
 
 
-def _contest_rows(name: str) -> list[Json]:
-    return [row for key, row in read("demo-contest").items() if key.split()[0] == name]
-
-
 def _demo_contest() -> str:
     rows = []
     for name in CONTESTANTS:
-        if runs := _contest_rows(name):
+        if runs := contest_rows(name):
             spent = [f"{fmean(run[key] for run in runs):,.0f}" for key in ("calls", "tokens")]
             mean = fmean(run["test"]["after"]["balanced"] for run in runs)
             rows.append([name, _points(mean), ", ".join(_change(run["test"]) for run in runs), *spent])
@@ -64,28 +62,48 @@ def _demo_contest() -> str:
 
 
 def _public() -> str:
-    rows = []
-    for key, row in read("public-contest").items():
-        name, task = key.split()
-        later = row["later"].get("changed")
-        changed = f"{_points(later['after']['balanced'])}, {_change(later)}" if later else ""
-        rows.append(
-            [task, name, _points(row["test"]["after"]["balanced"]), _change(row["test"]), changed, row["calls"]]
-        )
+    found, rows = read("public-contest"), []
+    for task in dict.fromkeys(key.split()[1] for key in found):
+        rows.append([task, "majority", _points(found[f"rules-alone {task}"]["test"]["majority"]), "", "", 0])
+        for name in PUBLIC_CONTESTANTS:
+            if row := found.get(f"{name} {task}"):
+                test, later = row["test"], row["later"].get("changed")
+                changed = f"{_points(later['after']['balanced'])}, {_change(later)}" if later else ""
+                rows.append([task, name, _points(test["after"]["balanced"]), _change(test), changed, row["calls"]])
     return _table(["Task", "Contestant", "Balanced", "Change (95% interval)", "Under changed rules", "Calls"], rows)
+
+
+def _gain(row: Json) -> str:
+    return f"{row['gain'] * 100:+.1f} ± {row['error'] * 100:.1f}"
+
+
+def _variations(results: str, heading: str) -> str:
+    """Rows whose key is a contestant and then a setting, with each setting's together."""
+    rows = [
+        [
+            ", ".join(key.split()[1:]),
+            key.split()[0],
+            _gain(row),
+            f"{row['harmed']} of {row['runs']}",
+            f"{row['calls']:,.0f}",
+        ]
+        for key, row in read(results).items()
+    ]
+    settings = [row[0] for row in rows]
+    headers = [heading, "Contestant", "Gain ± standard error", "Runs harmed", "Calls"]
+    return _table(headers, sorted(rows, key=lambda row: settings.index(row[0])))
 
 
 def _simulated(settings: Sequence[tuple[str, float, int]]) -> str:
     found, rows = read("simulation"), []
     for name, noise, cases in settings:
         if row := found.get(f"{name} {noise} {cases}"):
-            gain = f"{row['gain'] * 100:+.1f} ± {row['error'] * 100:.1f}"
             rows.append(
                 [
                     name,
                     f"{noise:.0%}",
                     cases,
-                    gain,
+                    _gain(row),
                     f"{row['harmed']} of {row['runs']}",
                     f"{row['calls']:,.0f}",
                     f"{row['tokens']:,.0f}",
@@ -95,87 +113,19 @@ def _simulated(settings: Sequence[tuple[str, float, int]]) -> str:
 
 
 def _paper() -> str:
-    def both(test: Json) -> list[str]:
-        return [f"{_points(test['after']['ela'])} / {_points(test['after']['bda'])}", _change(test, "ela")]
+    def cells(tests: list[Json]) -> list[str]:
+        ela, bda = (_points(fmean(test["after"][metric] for test in tests)) for metric in ("ela", "bda"))
+        return [f"{ela} / {bda}", ", ".join(_change(test, "ela") for test in tests)]
 
-    headers = [
-        "Configuration",
-        "In period, ELA / BDA",
-        "ELA change",
-        "Out of period, ELA / BDA",
-        "ELA change",
-        "Entries",
-    ]
+    rows = []
+    for name in CONFIGURATIONS:
+        if runs := [row for key, row in read("paper").items() if key.split()[0] == name]:
+            periods = [run["test"] for run in runs], [run["later"]["changed"] for run in runs]
+            rows.append([name, *cells(periods[0]), *cells(periods[1]), ", ".join(str(run["entries"]) for run in runs)])
+    change = "ELA change for each seed"
     return _table(
-        headers,
-        [
-            [name, *both(row["test"]), *both(row["later"]["changed"]), row["entries"]]
-            for name, row in read("paper").items()
-        ],
+        ["Configuration", "In period, ELA / BDA", change, "Out of period, ELA / BDA", change, "Entries"], rows
     )
-
-
-def _targets() -> str:
-    sim, rows = read("simulation"), []
-
-    def add(target: str, figure: str, met: bool) -> None:
-        rows.append([target, figure, "met" if met else "**missed**"])
-
-    if (ours := _contest_rows("adaptevo")) and (theirs := _contest_rows("gepa")):
-        mine, peer = (fmean(run["test"]["after"]["balanced"] for run in runs) for runs in (ours, theirs))
-        half = fmean(run["at_half"]["balanced"] for run in ours)
-        add("At least GEPA's gain, demo (real)", f"{_points(mine)} against {_points(peer)} balanced", mine >= peer)
-        add(
-            "GEPA's gain in half its calls, demo (real)",
-            f"{_points(half)} by {DEMO_BUDGET // 2} calls, against {_points(peer)}",
-            half >= peer,
-        )
-    public = read("public-contest")
-    for task in (key.split()[1] for key in public if key.startswith("gepa")):
-        mine, peer, placebo = (
-            public[f"{name} {task}"]["test"]["after"]["balanced"] for name in ("adaptevo", "gepa", "placebo")
-        )
-        if max(mine, peer) > placebo:
-            add(
-                f"At least GEPA's gain, {task} (real)",
-                f"{_points(mine)} against {_points(peer)} balanced",
-                mine >= peer,
-            )
-    pairs = [
-        (row, sim[key.replace("adaptevo", "gepa")])
-        for key, row in sim.items()
-        if key.replace("adaptevo ", "gepa ") in sim.keys() - {key}
-    ]
-    if read("budgets"):
-        small = read("budgets")
-        pairs += [(small[f"adaptevo {budget}"], small[f"gepa {budget}"]) for budget in SMALLER_BUDGETS]
-        ahead = sum(ours["gain"] >= theirs["gain"] for ours, theirs in pairs)
-        add("At least GEPA's gain (simulated)", f"in {ahead} of {len(pairs)} settings", ahead == len(pairs))
-        half, peer = read("budgets")[f"adaptevo {BUDGET // 2}"]["gain"], sim[f"gepa 0.2 {CASES}"]["gain"]
-        add(
-            "GEPA's gain in half its calls (simulated, 20% noise)",
-            f"+{_points(half)} by {BUDGET // 2:,} calls, against +{_points(peer)}",
-            half >= peer,
-        )
-        mine, peer = (
-            sim[f"{name} 0.2 {CASES}"]["gain"] / sim[f"{name} 0.0 {CASES}"]["gain"] for name in ("adaptevo", "gepa")
-        )
-        add(
-            "80% of the gain kept at 20% noise, and more than GEPA (simulated)",
-            f"{mine:.0%} against {peer:.0%}",
-            mine >= 0.8 and mine > peer,
-        )
-    if safety := list(read("safety").values()):
-        harmed, runs = (sum(row[key] for row in safety) for key in ("harmed", "runs"))
-        add("At most 5 of 100 runs over a point worse (simulated, 150 cases)", f"{harmed} of {runs}", harmed <= 5)
-    if engine := read("components").get("engine"):
-        mine, single, served = engine.values()
-        add(
-            "Engine 5 times `generate`, and no slower than `serve` (real)",
-            f"{mine / single:.1f} and {mine / served:.1f} times",
-            mine >= max(5 * single, served),
-        )
-    return _table(["Target", "Measured", ""], rows)
 
 
 def _parts() -> dict[str, str]:
@@ -245,7 +195,7 @@ def filled(text: str) -> str:
     )
     main = ("adaptevo", "gepa")
     tables = {
-        "targets": _targets(),
+        "targets": _table(["Target", "Measured", "Command", ""], targets()),
         "demo": _runs({f"seed {seed}": run for seed, run in demos.items()})
         + f"\n\nThe median gain is {_points(gain)} points.",
         "demo-contest": _demo_contest(),
@@ -255,13 +205,8 @@ def filled(text: str) -> str:
         "simulated-noise": _simulated(
             [(x, n, c) for n, c in [(0.0, CASES), (0.1, CASES), (0.3, CASES), (0.2, 150), (0.2, 2400)] for x in main]
         ),
-        "simulated-budgets": _table(
-            ["Contestant and budget", "Gain ± standard error", "Calls"],
-            [
-                [key, f"{row['gain'] * 100:+.1f} ± {row['error'] * 100:.1f}", f"{row['calls']:,.0f}"]
-                for key, row in read("budgets").items()
-            ],
-        ),
+        "simulated-budgets": _variations("budgets", "Budget"),
+        "simulated-worlds": _variations("worlds", "World and cases"),
         "training": _runs(trained) + alone,
         "paper": _paper(),
         **_parts(),
@@ -274,31 +219,7 @@ def filled(text: str) -> str:
     )
 
 
-def _plot() -> None:
-    from matplotlib.figure import Figure
-
-    sim, figure = read("simulation"), Figure(figsize=(9, 3.3), layout="constrained")
-    by_calls, by_noise = figure.subplots(1, 2, sharey=True)
-    by_calls.set(xlabel="Model calls", ylabel="Gain, points", title="Simulation at 20% noise")
-    for name, title in (("adaptevo", "AdaptEvo"), ("gepa", "GEPA")):
-        rows = [*(read("budgets")[f"{name} {budget}"] for budget in SMALLER_BUDGETS), sim[f"{name} 0.2 {CASES}"]]
-        gains, errors = ([row[key] * 100 for row in rows] for key in ("gain", "error"))
-        by_calls.errorbar([row["calls"] for row in rows], gains, errors, marker="o", label=title)
-        rows = [sim[f"{name} {noise} {CASES}"] for noise in NOISES]
-        by_noise.errorbar(
-            [f"{noise:.0%}" for noise in NOISES],
-            *([row[key] * 100 for row in rows] for key in ("gain", "error")),
-            marker="o",
-            label=title,
-        )
-    by_noise.set(xlabel="Reference noise", title=f"Simulation at {BUDGET:,} calls", ylim=(0, 32))
-    for axes in (by_calls, by_noise):
-        axes.legend(frameon=False, loc="lower right")
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "simulation.png", dpi=110)
-
-
 def write_page() -> None:
     path = DOCS / "benchmarks.md"
     path.write_text(filled(path.read_text("utf-8")), "utf-8")
-    _plot()
+    plot(DOCS / "simulation.png")

@@ -21,6 +21,7 @@ CASES = 600
 BUDGET = 2000
 SMALLER_BUDGETS = (BUDGET // 4, BUDGET // 2)
 OTHER_WORLDS = (("poor-proposer", CASES), ("unsteady-agent", CASES), ("little-to-gain", CASES), ("little-to-gain", 150))
+NOISES = (0.0, 0.1, 0.2, 0.3)
 REPORTED_SEEDS = range(200, 220)
 """Defaults, and GEPA's settings, are tuned on seeds from 1000 up."""
 
@@ -86,6 +87,6 @@ def sweep() -> None:
     for (kind, cases), name in itertools.product(OTHER_WORLDS, main):
         measure = partial(_over_seeds, name, 0.2, cases, REPORTED_SEEDS, BUDGET, kind)
         print(name, kind, cases, measured("worlds", f"{name} {kind} {cases}", measure)["gain"], flush=True)
-    for noise in (0.0, 0.1, 0.2, 0.3):  # few cases, where harm is likeliest
+    for noise in NOISES:  # few cases, where harm is likeliest
         seeds = range(300 + round(noise * 250), 325 + round(noise * 250))
         print("harmed", measured("safety", str(noise), partial(_over_seeds, "adaptevo", noise, 150, seeds))["harmed"])
