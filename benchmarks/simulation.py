@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
+from unittest import mock
 
 import dspy
 
+from adaptevo_evolve.evolution import probe
 from adaptevo_evolve.run.plan import make_plan
 from adaptevo_evolve.task.types import DEFAULT_QUEUE
 
@@ -20,7 +22,13 @@ from .store import Json, measured
 CASES = 600
 BUDGET = 2000
 SMALLER_BUDGETS = (BUDGET // 4, BUDGET // 2)
-OTHER_WORLDS = (("poor-proposer", CASES), ("unsteady-agent", CASES), ("little-to-gain", CASES), ("little-to-gain", 150))
+OTHER_WORLDS = (
+    ("no-votes", CASES),
+    ("poor-proposer", CASES),
+    ("unsteady-agent", CASES),
+    ("little-to-gain", CASES),
+    ("little-to-gain", 150),
+)
 NOISES = (0.0, 0.1, 0.2, 0.3)
 REPORTED_SEEDS = range(200, 220)
 """Defaults, and GEPA's settings, are tuned on seeds from 1000 up."""
@@ -87,6 +95,10 @@ def sweep() -> None:
     for (kind, cases), name in itertools.product(OTHER_WORLDS, main):
         measure = partial(_over_seeds, name, 0.2, cases, REPORTED_SEEDS, BUDGET, kind)
         print(name, kind, cases, measured("worlds", f"{name} {kind} {cases}", measure)["gain"], flush=True)
+    with mock.patch.object(probe, "WAVES", 0):  # as if no trigger shared a word with the cases
+        for kind in ("no-votes", "usual"):
+            measure = partial(_over_seeds, "adaptevo", 0.2, CASES, REPORTED_SEEDS, BUDGET, kind)
+            measured("worlds", f"adaptevo-no-probe {kind} {CASES}", measure)
     for noise in NOISES:  # few cases, where harm is likeliest
         seeds = range(300 + round(noise * 250), 325 + round(noise * 250))
         print("harmed", measured("safety", str(noise), partial(_over_seeds, "adaptevo", noise, 150, seeds))["harmed"])

@@ -7,6 +7,7 @@ import dspy
 import pytest
 
 import adaptevo_evolve as api
+from adaptevo_evolve.evolution import probe
 from adaptevo_evolve.evolution.gate import cases_to_prove
 from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
 from adaptevo_evolve.run.plan import make_plan
@@ -30,6 +31,7 @@ def evolve(folder, world, cases=750, **options):
 @pytest.mark.parametrize("seed", [1000, 1001, 1002])
 def test_an_overgeneral_edit_is_dropped_and_its_good_neighbour_kept(tmp_path, monkeypatch, seed):
     world, lessons = World(seed), simulated._lessons
+    monkeypatch.setattr(probe, "WAVES", 0)  # the screen must manage alone
 
     def with_a_bad_twin(prompt, chance, _):
         found, harmful = lessons(prompt, chance, 1.0)
@@ -41,6 +43,28 @@ def test_an_overgeneral_edit_is_dropped_and_its_good_neighbour_kept(tmp_path, mo
     assert len(words) >= 3
     assert set(words) <= set(simulated.TOPICS)
     assert any("it broke too many cases that were right" in candidate["reason"] for candidate in run.candidates)
+
+
+def test_the_probe_stops_most_lessons_that_come_from_wrong_references(tmp_path, monkeypatch):
+    def wrong_lessons(name):
+        world = World(1002, "no-votes")
+        run = evolve(tmp_path / name, world, support_judge=False, gate=False, rounds=2)
+        lessons = simulated._LESSON.findall(run.knowledge.for_agent("default"))
+        assert any(world.truth.get(word) == label for word, label in lessons)
+        return sum(world.truth.get(word) != label for word, label in lessons)
+
+    probed = wrong_lessons("probed")
+    monkeypatch.setattr(probe, "WAVES", 0)
+    assert wrong_lessons("unprobed") > 2 * probed
+
+
+def test_the_lookup_ranks_by_rare_words_and_ignores_common_ones(tmp_path):
+    listed = ["a red hat", "a red gun", "a toy gun", "a red toy gun", "a red cup", "a 玩具 cup", "a red pen"]
+    rows = [{"text": text, "label": ("spam", "allowed")[n % 2]} for n, text in enumerate(listed)]
+    lookup = probe.Lookup(make_plan(write_task(tmp_path, "Be fair.", rows, ""), MODEL).task.cases)
+    assert [case.input.text for case in lookup.nearest("A red TOY gun.")] == ["a toy gun", "a red toy gun", "a red gun"]
+    assert [case.input.text for case in lookup.nearest("卖玩具")] == ["a 玩具 cup"]
+    assert lookup.nearest("a red thing") == lookup.nearest("") == []
 
 
 @pytest.mark.parametrize("harmful", [True, False])
@@ -63,7 +87,7 @@ def test_the_surest_references_are_rolled_out_first(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cases", "share", "validation"), [(100, None, 60), (150, None, 70), (400, None, 240), (150, 0.6, 90)]
+    ("cases", "share", "validation"), [(100, None, 60), (150, None, 80), (400, None, 240), (150, 0.6, 90)]
 )
 def test_the_default_split_leaves_enough_for_mistakes_to_recur(tmp_path, cases, share, validation):
     listed = make_plan(task_in(tmp_path, World(0), cases), MODEL).task.cases

@@ -101,6 +101,12 @@ class Discovery:
                 self._repeated.add((attempt.case.id, done.label))
             self._latest[attempt.case.id] = attempt
 
+    def latest(self, cases: Sequence[Case], knowledge: Knowledge) -> list[Attempt]:
+        """The latest answer to each case. One that has none yet is rolled out."""
+        new = [case for case in cases if case.id not in self._latest]
+        self.remember(list(map(Attempt, new, self._bench.rollouts.get(new, knowledge, title="Looking for mistakes"))))
+        return [self._latest[case.id] for case in cases]
+
     def _is_right(self, attempt: Attempt) -> bool:
         return self._bench.objective.is_right(attempt.case, attempt.trajectory)
 

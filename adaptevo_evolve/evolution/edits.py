@@ -68,7 +68,7 @@ def refusal(
     text = edit.entry.for_agent()
     if case := copied_case(text, shown, queue.document):
         return f"copies case {case.id}"
-    if any(_words(entry.for_agent()) == _words(text) for entry in own.values()):
+    if any(words(entry.for_agent()) == words(text) for entry in own.values()):
         return "repeats an entry that is already there"
     if len(text) > MAX_ENTRY_CHARS or exceeds(knowledge, apply(knowledge, [edit]), queue.name, limit):
         return f"passes the size limit of {MAX_ENTRY_CHARS:,} characters an entry and {limit:,} a queue"
@@ -80,20 +80,20 @@ def exceeds(old: Knowledge, new: Knowledge, queue: str, limit: int) -> bool:
     return len(new.for_agent(queue)) > max(limit, len(old.for_agent(queue)))
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     """Words, or single characters in scripts that are written without spaces."""
     return re.findall(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+", text.casefold())
 
 
 def copied_case(text: str, cases: Sequence[Case], rules: str) -> Case | None:
     """A case whose id, whole text or a long run of words is in `text`. Wording shared with the rules is free to use."""
-    written, allowed = f" {' '.join(_words(text))} ", f" {' '.join(_words(rules))} "
+    written, allowed = f" {' '.join(words(text))} ", f" {' '.join(words(rules))} "
     for case in cases:
-        words = _words(case.input.as_text())
-        length = min(COPIED_WORDS, max(len(words), 3))
-        runs = [words[start : start + length] for start in range(len(words) - length + 1)]
+        own = words(case.input.as_text())
+        length = min(COPIED_WORDS, max(len(own), 3))
+        runs = [own[start : start + length] for start in range(len(own) - length + 1)]
         if re.search(r"\d", case.id) and re.search(r"[^\W\d]", case.id) and len(case.id) > 3:
-            runs.append(_words(case.id))
-        if any((run := f" {' '.join(words)} ") in written and run not in allowed for words in runs):
+            runs.append(words(case.id))
+        if any((run := f" {' '.join(some)} ") in written and run not in allowed for some in runs):
             return case
     return None

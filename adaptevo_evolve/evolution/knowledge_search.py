@@ -13,13 +13,14 @@ from ..task.types import Case
 from .discovery import Discovery, Group, Survey
 from .edits import Edit, apply, exceeds, is_behind
 from .gate import Evidence, Gate, Verdict, cases_to_prove
+from .probe import Probe
 from .proposer import Proposer
 from .screen import Fault, Screen
 from .trial import Runner, Trial
 from .workbench import Workbench
 
 VALIDATION_SHARE = 0.6
-FEWEST_DISCOVERY_CASES = 80
+FEWEST_DISCOVERY_CASES = 70
 """Among fewer, too few mistakes recur. The default share gives way to this as long as validation has enough."""
 FEW_CASES = 60
 MOST_VALIDATION_CASES = 1000
@@ -63,6 +64,7 @@ class KnowledgeSearch:
         remembers = self.REMEMBERS and not bench.rollouts.subject.lean  # any entry sways all of a small agent's answers
         self.discovery = Discovery(bench, self._in_order(self.discovery_cases), remembers)
         self.proposer = Proposer(bench, self.discovery, tools)
+        self._probe = Probe(bench, self.discovery, self._may_try)
         self._gate = Gate(settings.alpha, bench.batch, bench.repeats, bench.objective.kind)
         self._used_ids = {entry.id for entry in start.entries}
         self._round, self._hoped = 0, 0.0
@@ -134,8 +136,14 @@ class KnowledgeSearch:
         if lean:
             self._hoped += 0 if best.flaw else best.gain
             return self._if_helpful(best)
+        misfiring = self._probe.misfiring({edit: self._runner([edit]).knowledge for edit in best.edits}, self.draft)
+        faults = {
+            edit: Fault("it misfires on cases that its trigger names", broken) for edit, broken in misfiring.items()
+        }
+        if not (probed := self._without_faults(best, faults)):
+            return None
         screen = Screen(bench, self.discovery, self.draft, lambda edits: self._runner(edits).knowledge, self._may_try)
-        kept = self._without_faults(best, screen.faults(best.edits, groups, survey))
+        kept = self._without_faults(probed, screen.faults(probed.edits, groups, survey))
         self._cut_short = screen.cut_short
         if kept and bench.objective.name == "reward":  # the screen looks at answers alone
             kept = self._if_helpful(trial.race([kept]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..agent.toolbox import MAX_RESULT_CHARS, Toolbox
 from ..errors import InputError
-from ..evolution import discovery, proposer, rubric_search, screen, trial
+from ..evolution import discovery, probe, proposer, rubric_search, screen, trial
 from ..evolution.gate import smallest_provable_gain
 from ..evolution.knowledge_search import FEW_CASES, discovery_and_validation
 from ..evolution.planted import DECOYS, DEFECTS
@@ -99,8 +99,10 @@ class Estimate:
         rounds = Range(min(3, settings.rounds), settings.rounds)
         variants = settings.proposals or (4 if self._lean["reflect"] else 1)
         raced = min(self._discovery, trial.MOST_MISTAKES + trial.MOST_RIGHT) * min(repeats, 2) * (variants + 1)
-        screened = 0 if self._lean["agent"] else screen.most_rollouts(3 * proposer.GROUPS_A_ROUND)
-        met = min(self._discovery, settings.rounds * (discovery.MOST_CASES_A_ROUND + sum(screen.HEATS)))
+        edits = 3 * proposer.GROUPS_A_ROUND
+        probed = edits * probe.WAVES * probe.WAVE
+        screened = 0 if self._lean["agent"] else 2 * probed + screen.most_rollouts(edits)
+        met = min(self._discovery, settings.rounds * (discovery.MOST_CASES_A_ROUND + sum(screen.HEATS) + probed))
         panel = self._validation if self._validation >= FEW_CASES else self._train
         passes = repeats if self._validation < 100 or len(self._plan.task.queues) > 1 else min(repeats, 2)
         tests = math.ceil(settings.rounds / settings.validate_every) * settings.gate

@@ -44,12 +44,14 @@ class Traits(NamedTuple):
     misconceived: int = 8
     flip: float = 0.05
     finds_cause: float = 0.7
+    has_votes: bool = True
 
 
 WORLDS = {
     "usual": Traits(),
     "poor-proposer": Traits(finds_cause=0.45),
     "unsteady-agent": Traits(flip=0.15),
+    "no-votes": Traits(has_votes=False),
     "little-to-gain": Traits(misconceived=3),
 }
 
@@ -79,7 +81,7 @@ class World:
             draws = [(voting.random(), voting.choice(wrong)) for _ in range(4)]
             votes = [other if draw < noise else self.truth[topic] for draw, other in draws]
             text = f"Report {number} on {topic}, with {first} and {second}."
-            cases.append({"id": f"r{number}", "text": text, "label": votes[0], "votes": votes})
+            cases.append({"id": f"r{number}", "text": text, "label": votes[0], "votes": votes * self.traits.has_votes})
         return cases
 
     def chances(self, topic: str, details: tuple[str, str], guidance: str) -> dict[str, float]:
