@@ -45,17 +45,21 @@ def test_an_overgeneral_edit_is_dropped_and_its_good_neighbour_kept(tmp_path, mo
     assert any("it broke too many cases that were right" in candidate["reason"] for candidate in run.candidates)
 
 
-def test_the_probe_stops_most_lessons_that_come_from_wrong_references(tmp_path, monkeypatch):
-    def wrong_lessons(name):
-        world = World(1002, "no-votes")
-        run = evolve(tmp_path / name, world, support_judge=False, gate=False, rounds=2)
-        lessons = simulated._LESSON.findall(run.knowledge.for_agent("default"))
-        assert any(world.truth.get(word) == label for word, label in lessons)
-        return sum(world.truth.get(word) != label for word, label in lessons)
+def test_a_lesson_from_a_wrong_reference_is_dropped_for_misfiring_on_its_neighbours(tmp_path, monkeypatch):
+    world, lessons = World(1000), simulated._lessons
+    sound = next(topic for topic in world.truth if world.belief[topic] == world.truth[topic] != "spam")
 
-    probed = wrong_lessons("probed")
-    monkeypatch.setattr(probe, "WAVES", 0)
-    assert wrong_lessons("unprobed") > 2 * probed
+    def with_a_wrong_one(prompt, chance, _):
+        found = lessons(prompt, chance, 1.0)[0]
+        return [(sound, found[0][1]), *found[:2]] if found and found[0][1] != world.truth[sound] else found, set()
+
+    monkeypatch.setattr(simulated, "_lessons", with_a_wrong_one)
+    run = evolve(tmp_path, world, rounds=1)
+    misfired = [candidate["edits"][0] for candidate in run.candidates if "misfires" in candidate["reason"]]
+    assert misfired
+    assert all(sound in edit for edit in misfired)
+    assert run.knowledge.entries
+    assert sound not in run.knowledge.for_agent("default")
 
 
 def test_the_lookup_ranks_by_rare_words_and_ignores_common_ones(tmp_path):
