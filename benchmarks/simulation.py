@@ -95,6 +95,8 @@ def sweep() -> None:
     for (kind, cases), name in itertools.product(OTHER_WORLDS, main):
         measure = partial(_over_seeds, name, 0.2, cases, REPORTED_SEEDS, BUDGET, kind)
         print(name, kind, cases, measured("worlds", f"{name} {kind} {cases}", measure)["gain"], flush=True)
+    measure = partial(_over_seeds, "adaptevo-no-gate", 0.2, 150, REPORTED_SEEDS, BUDGET, "little-to-gain")
+    measured("worlds", "adaptevo-no-gate little-to-gain 150", measure)
     with mock.patch.object(probe, "WAVES", 0):  # as if no trigger shared a word with the cases
         for kind in ("no-votes", "usual"):
             measure = partial(_over_seeds, "adaptevo", 0.2, CASES, REPORTED_SEEDS, BUDGET, kind)

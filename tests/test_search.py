@@ -7,9 +7,13 @@ import dspy
 import pytest
 
 import adaptevo_evolve as api
+from adaptevo_evolve.agent.rollouts import AgentSubject
+from adaptevo_evolve.errors import BudgetSpent
 from adaptevo_evolve.evolution import probe
 from adaptevo_evolve.evolution.gate import cases_to_prove
 from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
+from adaptevo_evolve.evolution.screen import Screen
+from adaptevo_evolve.evolution.trial import Trial
 from adaptevo_evolve.run.plan import make_plan
 from benchmarks.data import write_task
 from benchmarks.fakes import world as simulated
@@ -79,6 +83,26 @@ def test_a_persons_entry_is_deleted_only_if_that_helps(tmp_path, monkeypatch, ha
     run = evolve(tmp_path, world, knowledge=api.Knowledge.from_markdown(own))
     assert len(run.knowledge.entries) == (not harmful)
     assert ("dropped" in {candidate["verdict"] for candidate in run.candidates}) != harmful
+
+
+@pytest.mark.parametrize(("lean", "stage", "step"), [(True, Trial, "run"), (False, Screen, "_heat")])
+def test_what_a_first_heat_showed_goes_to_the_gate_if_the_budget_ends_the_next(
+    tmp_path, monkeypatch, lean, stage, step
+):
+    heat, heats = getattr(stage, step), []
+
+    def only_one(*arguments):
+        if heats:
+            raise BudgetSpent("the budget is spent")
+        heats.append(heat(*arguments))
+        return True
+
+    monkeypatch.setattr(stage, step, only_one)
+    monkeypatch.setattr(AgentSubject, "lean", property(lambda _: lean, lambda *_: None), raising=False)
+    lessons = simulated._lessons
+    monkeypatch.setattr(simulated, "_lessons", lambda prompt, chance, _: lessons(prompt, chance, 1.0))
+    run = evolve(tmp_path, World(1001), proposals=2 if lean else 1)
+    assert (run.summary["status"], run.candidates[-1]["verdict"]) == ("stopped", "accepted")
 
 
 def test_the_surest_references_are_rolled_out_first(tmp_path):

@@ -131,7 +131,7 @@ class KnowledgeSearch:
     def _pick(self, runners: list[Runner], trial: Trial, groups: list[Group], survey: Survey) -> Runner | None:
         """A small agent answers any lone entry's label, so its entries are only judged together, by the race."""
         bench, lean = self._bench, self._bench.rollouts.subject.lean
-        best = trial.race(runners) if lean or len(runners) > 1 else runners[0]
+        best = self._race(trial, runners) if lean or len(runners) > 1 else runners[0]
         self._drop_all_but(best, runners)
         if lean:
             self._hoped += 0 if best.flaw else best.gain
@@ -149,6 +149,16 @@ class KnowledgeSearch:
             kept = self._if_helpful(trial.race([kept]))
         self._hoped += screen.gain() if kept else 0
         return kept
+
+    def _race(self, trial: Trial, runners: list[Runner]) -> Runner:
+        """If the budget ends the race after a heat, its leader goes on."""
+        try:
+            return trial.race(runners)
+        except BudgetSpent as spent:
+            if not (self._bench.rollouts.subject.lean and runners[0].evidence.pairs):
+                raise
+            self._cut_short = spent
+            return max(runners, key=lambda runner: (len(runner.evidence.pairs), runner.rank))
 
     def _drop_all_but(self, best: Runner, runners: list[Runner]) -> None:
         for runner in runners:
