@@ -76,7 +76,7 @@ def hosted(
 @app.command()
 def contest(seed: list[int] | None = None, only: Names = None) -> None:
     """Every contestant on the demo task, with SmolLM2-360M."""
-    real.demo_contest(seed or real.SEEDS, only or CONTESTANTS)
+    real.demo_contest(seed or real.SEEDS, only)
 
 
 @app.command()

@@ -36,6 +36,12 @@ OTHERS: dict[str, Callable[[Studio, Sequence[Case], int], Knowledge]] = {
 CONTESTANTS = (*OTHERS, *OURS)
 
 
+def contestants(plan: Plan) -> list[str]:
+    """Without votes, every case is a sure one, and GEPA would be paid for twice."""
+    voted = any(case.votes for case in plan.split[0])
+    return [name for name in CONTESTANTS if voted or name != "gepa-sure-cases"]
+
+
 @dataclass
 class Entrant:
     knowledge: Knowledge

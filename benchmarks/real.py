@@ -13,7 +13,7 @@ import adaptevo_evolve as api
 from adaptevo_evolve.run.plan import make_plan
 from adaptevo_evolve.run.tasks import EXAMPLES
 
-from .arena import CONTESTANTS, brief, contest_row
+from .arena import brief, contest_row, contestants
 from .data import public_task
 from .store import LARGE, MEDIUM, WORK, Json, measured
 
@@ -63,11 +63,11 @@ def _journal(name: str, earlier_run: Path) -> Path:
     return path
 
 
-def demo_contest(seeds: Sequence[int] = SEEDS, names: Sequence[str] = CONTESTANTS) -> None:
+def demo_contest(seeds: Sequence[int] = SEEDS, names: Sequence[str] | None = None) -> None:
     _loaded = api.language_model(MEDIUM)
     for seed in seeds:
         plan, journal = make_plan(DEMO, MEDIUM, seed=seed), _journal(f"contest-{seed}", WORK / f"demo-{seed}")
-        for name in names:
+        for name in names or contestants(plan):
             row = measured("demo-contest", f"{name} {seed}", lambda: contest_row(name, plan, DEMO_BUDGET, journal)[0])  # noqa: B023
             print(name, seed, row["calls"], row["test"]["after"], flush=True)
 
@@ -123,7 +123,7 @@ def hosted(task: Path, model: str, budget: int, max_cost: float, out: Path, **op
     ):
         raise api.InputError(f"{out}: holds a comparison with other settings. Choose another --out.")
     rows = []
-    for name in CONTESTANTS:
+    for name in contestants(plan):
         row = measured(
             "comparison",
             name,
