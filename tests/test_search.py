@@ -1,7 +1,9 @@
 """The knowledge search, in the simulated world."""
 
 import json
+import random
 import shutil
+from types import SimpleNamespace
 
 import dspy
 import pytest
@@ -10,6 +12,8 @@ import adaptevo_evolve as api
 from adaptevo_evolve.agent.rollouts import AgentSubject
 from adaptevo_evolve.errors import BudgetSpent
 from adaptevo_evolve.evolution import probe
+from adaptevo_evolve.evolution.discovery import Attempt, Group, Survey
+from adaptevo_evolve.evolution.editions import FirstEdition
 from adaptevo_evolve.evolution.gate import cases_to_prove
 from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
 from adaptevo_evolve.evolution.screen import Screen
@@ -174,6 +178,15 @@ def test_a_run_stopped_under_the_first_edition_of_the_search_goes_on_with_it(tmp
         assert (server.requests, run.candidates, run.summary["test"]) == ([], candidates, summary["test"])
         assert api.resume(run.path, max_calls=10**5).summary["status"] == "done"
     assert run.candidates[0] == candidates[0]
+
+
+def test_the_first_edition_draws_no_contrasts_for_a_small_proposer():
+    """A draw would change which mistakes it shows, and so every later call of a stored run."""
+    proposer, chance = object.__new__(FirstEdition.PROPOSER), random.Random(0)
+    proposer._lean, state = True, chance.getstate()
+    right = [Attempt(SimpleNamespace(queue="default", label="spam"), None)] * 3
+    assert proposer._contrasts(Group("default", "fraud", "spam", ()), Survey([], right, 3), chance) == ()
+    assert chance.getstate() == state
 
 
 def test_a_run_from_a_later_edition_is_not_resumed(run):

@@ -4,19 +4,28 @@ Resuming replays the search over the journal, so a run must end with the search 
 ask for different calls, and the ones already paid for would be lost.
 """
 
+import random
 from collections.abc import Sequence
 
 from ..task.types import Case
-from .discovery import Group, Survey
+from .discovery import Attempt, Group, Survey
 from .edits import Edit, may_have_moved
 from .knowledge_search import KnowledgeSearch
+from .proposer import Proposer
 from .trial import Runner, Trial
+
+
+class _FirstProposer(Proposer):
+    def _contrasts(self, group: Group, survey: Survey, chance: random.Random) -> tuple[Attempt, ...]:
+        """It draws no contrasts that it will not show, which changes the mistakes that it draws next."""
+        return () if self._lean or group.reference == group.predicted else super()._contrasts(group, survey, chance)
 
 
 class FirstEdition(KnowledgeSearch):
     """It takes cases in any order, surveys afresh each round, and blames an edit by leaving it out."""
 
     REMEMBERS = False
+    PROPOSER = _FirstProposer
 
     def _in_order(self, cases: Sequence[Case]) -> list[Case]:
         return list(cases)

@@ -46,6 +46,7 @@ class KnowledgeSearch:
     """
 
     REMEMBERS = True
+    PROPOSER = Proposer
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class KnowledgeSearch:
         )
         remembers = self.REMEMBERS and not bench.rollouts.subject.lean  # any entry sways all of a small agent's answers
         self.discovery = Discovery(bench, self._in_order(self.discovery_cases), remembers)
-        self.proposer = Proposer(bench, self.discovery, tools)
+        self.proposer = self.PROPOSER(bench, self.discovery, tools)
         self._probe = Probe(bench, self.discovery, self._may_try)
         self._gate = Gate(settings.alpha, bench.batch, bench.repeats, bench.objective.kind)
         self._used_ids = {entry.id for entry in start.entries}

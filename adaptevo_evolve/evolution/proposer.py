@@ -76,18 +76,8 @@ class Proposer:
     def _brief(self, group: Group, survey: Survey, knowledge: Knowledge, turn: int, variant: int) -> Brief:
         chance = random.Random(f"{self._bench.settings.seed} {turn} {variant} {group.key}")
 
-        def surest(attempts: Sequence[Attempt], count: int) -> tuple[Attempt, ...]:
-            shuffled = chance.sample(list(attempts), len(attempts))
-            return tuple(sorted(shuffled, key=lambda attempt: -self._bench.confidence.of(attempt.case))[:count])
-
-        others = [a for a in survey.right if (a.case.queue, a.case.label) == (group.queue, group.predicted)]
-        broken = [a for a in self._broken.get(group.reference, ()) if a.case.queue == group.queue and a not in others][
-            :1
-        ]
-        contrasts = (*broken, *surest(others, CONTRASTS_SHOWN - len(broken)))
-        if self._lean or group.reference == group.predicted:
-            contrasts = ()
-        group = replace(group, attempts=surest(group.attempts, MISTAKES_SHOWN))
+        contrasts = self._contrasts(group, survey, chance)
+        group = replace(group, attempts=self._surest(group.attempts, MISTAKES_SHOWN, chance))
         self.shown.update((attempt.case.id, attempt.case) for attempt in (*group.attempts, *contrasts))
         related = [
             f"{edit.describe()} (Rejected: {reason}.)"
@@ -96,6 +86,16 @@ class Proposer:
         ]
         queue = self._bench.rollouts.subject.queues[group.queue]
         return Brief(group, contrasts, queue, knowledge, tuple(related[-REJECTIONS_SHOWN:]), variant)
+
+    def _contrasts(self, group: Group, survey: Survey, chance: random.Random) -> tuple[Attempt, ...]:
+        others = [a for a in survey.right if (a.case.queue, a.case.label) == (group.queue, group.predicted)]
+        broken = [a for a in self._broken.get(group.reference, ()) if a.case.queue == group.queue and a not in others]
+        drawn = (*broken[:1], *self._surest(others, CONTRASTS_SHOWN, chance))[:CONTRASTS_SHOWN]
+        return () if self._lean or group.reference == group.predicted else drawn
+
+    def _surest(self, attempts: Sequence[Attempt], count: int, chance: random.Random) -> tuple[Attempt, ...]:
+        shuffled = chance.sample(list(attempts), len(attempts))
+        return tuple(sorted(shuffled, key=lambda attempt: -self._bench.confidence.of(attempt.case))[:count])
 
     def _with_defects(self, briefs: list[Brief]) -> list[Brief]:
         judged = self._discovery.with_defects([attempt for brief in briefs for attempt in brief.group.attempts[:3]])
