@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -126,8 +128,11 @@ _PARTS = {
 
 @app.command(help=f"Measure single parts: {', '.join(_PARTS)}.")
 def part(names: list[str]) -> None:
-    for name in names:
-        print(measured("components", name, _PARTS[name]))
+    if len(names) == 1:
+        print(measured("components", names[0], _PARTS[names[0]]))
+        return
+    for name in names:  # a child process is charged with its parent's peak memory, so no part may follow another
+        subprocess.run([sys.executable, "-m", "benchmarks", "part", name], check=True)
 
 
 app.command("sweep", help="The simulation over seeds, noise and numbers of cases.")(simulation.sweep)
