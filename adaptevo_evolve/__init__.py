@@ -8,53 +8,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .agent.agent import Agent
-    from .agent.trajectory import Trajectory
-    from .errors import AdaptEvoError, InputError, Stopped
-    from .guidance.knowledge import Knowledge
-    from .guidance.rubric import Rubric
+    from .agents.agent import Agent
+    from .api.audit import audit
+    from .api.decide import decide, load
+    from .api.demo import demo
+    from .api.evaluate import evaluate
+    from .api.evolve import estimate, evolve, resume, train
+    from .api.export import export
+    from .api.history import diff, show
+    from .api.optimizer import AdaptEvo
+    from .api.recheck import recheck
+    from .api.tasks import check, init
+    from .core.cases import ToolResult
+    from .core.errors import AdaptEvoError, InputError, Stopped
+    from .core.knowledge import Knowledge
+    from .core.progress import Progress
+    from .core.rubric import Rubric
+    from .core.trajectory import Trajectory
+    from .judges.reward import outcome_reward, outcome_weight, reference_confidence
     from .models.adapters import LeanAdapter
     from .models.factory import language_model
-    from .progress import Progress
-    from .report.export import export
-    from .report.history import diff, show
-    from .report.html import write_report
-    from .run.audit import audit
-    from .run.decide import decide, load
-    from .run.demo import demo
-    from .run.evaluate import evaluate
-    from .run.evolve import estimate, evolve, resume, train
-    from .run.optimizer import AdaptEvo
-    from .run.recheck import recheck
-    from .run.results import Run
-    from .run.tasks import check, init
-    from .scoring.reward import outcome_reward, outcome_weight, reference_confidence
-    from .task.types import ToolResult
+    from .store.run import Run
+    from .ui.html import write_report
 
 __version__ = "0.1.0"
 _MODULES = {
-    "agent.agent": ["Agent"],
-    "agent.trajectory": ["Trajectory"],
-    "errors": ["AdaptEvoError", "InputError", "Stopped"],
-    "guidance.knowledge": ["Knowledge"],
-    "guidance.rubric": ["Rubric"],
+    "agents.agent": ["Agent"],
+    "core.trajectory": ["Trajectory"],
+    "core.errors": ["AdaptEvoError", "InputError", "Stopped"],
+    "core.knowledge": ["Knowledge"],
+    "core.rubric": ["Rubric"],
     "models.adapters": ["LeanAdapter"],
     "models.factory": ["language_model"],
-    "progress": ["Progress"],
-    "report.export": ["export"],
-    "report.history": ["diff", "show"],
-    "report.html": ["write_report"],
-    "run.audit": ["audit"],
-    "run.decide": ["decide", "load"],
-    "run.demo": ["demo"],
-    "run.evaluate": ["evaluate"],
-    "run.evolve": ["estimate", "evolve", "resume", "train"],
-    "run.optimizer": ["AdaptEvo"],
-    "run.recheck": ["recheck"],
-    "run.results": ["Run"],
-    "run.tasks": ["check", "init"],
-    "scoring.reward": ["outcome_reward", "outcome_weight", "reference_confidence"],
-    "task.types": ["ToolResult"],
+    "core.progress": ["Progress"],
+    "api.export": ["export"],
+    "api.history": ["diff", "show"],
+    "ui.html": ["write_report"],
+    "api.audit": ["audit"],
+    "api.decide": ["decide", "load"],
+    "api.demo": ["demo"],
+    "api.evaluate": ["evaluate"],
+    "api.evolve": ["estimate", "evolve", "resume", "train"],
+    "api.optimizer": ["AdaptEvo"],
+    "api.recheck": ["recheck"],
+    "store.run": ["Run"],
+    "api.tasks": ["check", "init"],
+    "judges.reward": ["outcome_reward", "outcome_weight", "reference_confidence"],
+    "core.cases": ["ToolResult"],
 }
 __all__ = [
     "AdaptEvo", "AdaptEvoError", "Agent", "InputError", "Knowledge", "LeanAdapter", "Progress", "Rubric", "Run",

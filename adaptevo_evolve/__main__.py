@@ -1,5 +1,5 @@
 """`python -m adaptevo_evolve`, which is also how `accelerate launch -m` starts it."""
 
-from .cli.app import main
+from .ui.cli.app import main
 
 main()

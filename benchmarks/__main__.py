@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from adaptevo_evolve.cli.app import with_exit_codes
-from adaptevo_evolve.report.console import table
+from adaptevo_evolve.ui.cli.app import with_exit_codes
+from adaptevo_evolve.ui.console import table
 
 from . import components, gates, operations, paper, real, simulation
 from .arena import CONTESTANTS

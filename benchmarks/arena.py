@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adaptevo_evolve.errors import BudgetSpent
-from adaptevo_evolve.evolution.knowledge_search import KnowledgeSearch
-from adaptevo_evolve.guidance.knowledge import Knowledge
+from adaptevo_evolve.api.held_out import Side, final_evaluation
+from adaptevo_evolve.api.plan import Plan, merged
+from adaptevo_evolve.api.wiring import Studio, open_studio
+from adaptevo_evolve.core.cases import Case
+from adaptevo_evolve.core.errors import BudgetSpent
+from adaptevo_evolve.core.knowledge import Knowledge
+from adaptevo_evolve.core.progress import Progress
 from adaptevo_evolve.models.journal import Journal
-from adaptevo_evolve.progress import Progress
-from adaptevo_evolve.run.plan import Plan, merged
-from adaptevo_evolve.run.studio import Studio, open_studio
-from adaptevo_evolve.run.testing import Side, final_evaluation
-from adaptevo_evolve.task.types import Case
+from adaptevo_evolve.search.knowledge_search import KnowledgeSearch
 
 from . import peers
 from .store import Json

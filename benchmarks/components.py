@@ -16,13 +16,13 @@ import dspy
 from PIL import Image, ImageDraw
 
 import adaptevo_evolve as api
-from adaptevo_evolve.evolution.planted import DECOYS, DEFECTS
-from adaptevo_evolve.evolution.rubric_gate import AGAIN, Panel, beats_noise, describe_judge, margins
+from adaptevo_evolve.api.plan import make_plan
+from adaptevo_evolve.api.tasks import EXAMPLES
+from adaptevo_evolve.api.wiring import open_studio
+from adaptevo_evolve.core.progress import Progress
 from adaptevo_evolve.models.adapters import adapter_for
-from adaptevo_evolve.progress import Progress
-from adaptevo_evolve.run.plan import make_plan
-from adaptevo_evolve.run.studio import open_studio
-from adaptevo_evolve.run.tasks import EXAMPLES
+from adaptevo_evolve.search.planted import DECOYS, DEFECTS
+from adaptevo_evolve.search.rubric_gate import AGAIN, Panel, beats_noise, describe_judge, margins
 
 from .data import norms_cases, norms_rules, write_task
 from .fakes.claims import claims_model

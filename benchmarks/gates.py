@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from adaptevo_evolve.agent.trajectory import Step, ToolCall, Trajectory
-from adaptevo_evolve.evolution.gate import Gate, Pair, Verdict
-from adaptevo_evolve.evolution.rubric_gate import Panel, judge_candidate
-from adaptevo_evolve.evolution.rubric_search import panel_size
-from adaptevo_evolve.guidance.rubric import WEIGHTS, Rubric
-from adaptevo_evolve.scoring.process import Finding, Judgement
-from adaptevo_evolve.settings import Settings
-from adaptevo_evolve.task.rules import make_queue
-from adaptevo_evolve.task.types import DEFAULT_QUEUE, Case, CaseInput, ToolResult
+from adaptevo_evolve.core.cases import DEFAULT_QUEUE, Case, CaseInput, ToolResult
+from adaptevo_evolve.core.rubric import WEIGHTS, Rubric
+from adaptevo_evolve.core.settings import Settings
+from adaptevo_evolve.core.trajectory import Step, ToolCall, Trajectory
+from adaptevo_evolve.data.rules import make_queue
+from adaptevo_evolve.judges.process import Finding, Judgement
+from adaptevo_evolve.search.gate import Gate, Pair, Verdict
+from adaptevo_evolve.search.rubric_gate import Panel, judge_candidate
+from adaptevo_evolve.search.rubric_search import panel_size
 
 from .store import Json
 

@@ -15,7 +15,7 @@ from statistics import median
 import dspy
 
 import adaptevo_evolve as api
-from adaptevo_evolve.run.tasks import EXAMPLES
+from adaptevo_evolve.api.tasks import EXAMPLES
 
 from .data import write_task
 from .fakes.claims import claims_model

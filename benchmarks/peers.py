@@ -14,15 +14,15 @@ from typing import Any
 import dspy
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
-from adaptevo_evolve.agent.trajectory import Trajectory
-from adaptevo_evolve.errors import BudgetSpent
-from adaptevo_evolve.guidance.knowledge import Entry, Knowledge
+from adaptevo_evolve.api.wiring import Studio
+from adaptevo_evolve.core.cases import Case
+from adaptevo_evolve.core.errors import BudgetSpent
+from adaptevo_evolve.core.knowledge import Entry, Knowledge
+from adaptevo_evolve.core.trajectory import Trajectory
+from adaptevo_evolve.data.splits import interleaved
 from adaptevo_evolve.models.adapters import LeanAdapter, TagAdapter
 from adaptevo_evolve.models.faults import NoAnswer
 from adaptevo_evolve.models.managed import draw
-from adaptevo_evolve.run.studio import Studio
-from adaptevo_evolve.task.splits import interleaved
-from adaptevo_evolve.task.types import Case
 
 SEED_INSTRUCTION = "Give the case its label."
 

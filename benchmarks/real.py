@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import adaptevo_evolve as api
-from adaptevo_evolve.run.plan import make_plan
-from adaptevo_evolve.run.tasks import EXAMPLES
+from adaptevo_evolve.api.plan import make_plan
+from adaptevo_evolve.api.tasks import EXAMPLES
 
 from .arena import brief, contest_row, contestants
 from .data import public_task

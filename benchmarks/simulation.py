@@ -10,9 +10,9 @@ from unittest import mock
 
 import dspy
 
-from adaptevo_evolve.evolution import probe
-from adaptevo_evolve.run.plan import make_plan
-from adaptevo_evolve.task.types import DEFAULT_QUEUE
+from adaptevo_evolve.api.plan import make_plan
+from adaptevo_evolve.core.cases import DEFAULT_QUEUE
+from adaptevo_evolve.search import probe
 
 from .arena import CONTESTANTS, compete
 from .data import write_task

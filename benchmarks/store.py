@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from adaptevo_evolve.files import write_json
+from adaptevo_evolve.data.files import write_json
 
 RESULTS = Path(__file__).parent / "results"
 WORK = Path(__file__).parent / "work"

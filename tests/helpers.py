@@ -5,7 +5,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from adaptevo_evolve.cli.app import app
+from adaptevo_evolve.ui.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 MODEL = "openai/scripted"

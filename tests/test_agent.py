@@ -5,9 +5,9 @@ import dspy
 import pytest
 
 import adaptevo_evolve as api
-from adaptevo_evolve.agent.toolbox import Toolbox
-from adaptevo_evolve.task.rules import make_queue
-from adaptevo_evolve.task.tools import function_tool
+from adaptevo_evolve.agents.toolbox import Toolbox
+from adaptevo_evolve.agents.tools import function_tool
+from adaptevo_evolve.data.rules import make_queue
 from benchmarks.fakes.claims import tags
 from benchmarks.fakes.server import FakeServer, Reply, texts
 

@@ -12,8 +12,8 @@ import pytest
 import typer
 
 import adaptevo_evolve as api
-from adaptevo_evolve.settings import Settings, TrainSettings
-from adaptevo_evolve.task.config import TaskConfig
+from adaptevo_evolve.core.settings import Settings, TrainSettings
+from adaptevo_evolve.data.config import TaskConfig
 from benchmarks.__main__ import app as benchmarks
 from benchmarks.fakes.claims import claims_model
 from benchmarks.fakes.server import texts
@@ -28,7 +28,7 @@ def desk(tmp_path, run, server, tiny, monkeypatch):
     """A user's folder, with the files that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_API_BASE", server.url)
-    monkeypatch.setattr("adaptevo_evolve.run.demo.DEMO_MODEL", tiny)
+    monkeypatch.setattr("adaptevo_evolve.api.demo.DEMO_MODEL", tiny)
     monkeypatch.setattr(
         dspy, "configure", lambda **settings: contexts.append(dspy.context(**settings)) or contexts[-1].__enter__()
     )

@@ -4,8 +4,8 @@ import re
 import pytest
 
 import adaptevo_evolve as api
-from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
-from adaptevo_evolve.run.plan import make_plan
+from adaptevo_evolve.api.plan import make_plan
+from adaptevo_evolve.search.knowledge_search import discovery_and_validation
 from benchmarks.fakes.claims import EMPTY_LOOKUP_CHECK, claims_model, field, tags
 from benchmarks.fakes.server import Reply, texts
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from adaptevo_evolve.evolution.gate import Gate, Pair, smallest_provable_gain
-from adaptevo_evolve.evolution.sequential import boundaries, look_sizes
-from adaptevo_evolve.task.types import Case, CaseInput
+from adaptevo_evolve.core.cases import Case, CaseInput
+from adaptevo_evolve.search.gate import Gate, Pair, smallest_provable_gain
+from adaptevo_evolve.search.sequential import boundaries, look_sizes
 from benchmarks import gates
 
 

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptevo_evolve import InputError, Knowledge, Rubric
-from adaptevo_evolve.evolution.edits import Edit, apply, refusal
-from adaptevo_evolve.guidance.knowledge import Entry
-from adaptevo_evolve.guidance.stamp import as_line
-from adaptevo_evolve.sections import split_sections
-from adaptevo_evolve.task.rules import make_queue
-from adaptevo_evolve.task.types import Case, CaseInput
+from adaptevo_evolve.core.cases import Case, CaseInput
+from adaptevo_evolve.core.knowledge import Entry
+from adaptevo_evolve.core.sections import split_sections
+from adaptevo_evolve.core.stamp import as_line
+from adaptevo_evolve.data.rules import make_queue
+from adaptevo_evolve.search.edits import Edit, apply, refusal
 
 from .helpers import RULES
 

@@ -3,12 +3,12 @@ import random
 import numpy as np
 import pytest
 
-from adaptevo_evolve.agent.trajectory import Trajectory
-from adaptevo_evolve.scoring.metrics import compare, difference
-from adaptevo_evolve.scoring.scorer import Objective
-from adaptevo_evolve.settings import Settings
-from adaptevo_evolve.task.rules import make_queue
-from adaptevo_evolve.task.types import Case, CaseInput
+from adaptevo_evolve.core.cases import Case, CaseInput
+from adaptevo_evolve.core.settings import Settings
+from adaptevo_evolve.core.trajectory import Trajectory
+from adaptevo_evolve.data.rules import make_queue
+from adaptevo_evolve.judges.metrics import compare, difference
+from adaptevo_evolve.judges.objective import Objective
 
 QUEUES = {"default": make_queue("default", "Rules.", ["o", "a", "b"], "o")}
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptevo_evolve import outcome_reward, outcome_weight, reference_confidence
-from adaptevo_evolve.guidance.rubric import WEIGHTS
-from adaptevo_evolve.scoring.reward import advantages, mixed_reward, process_reward, reference_share
+from adaptevo_evolve.core.rubric import WEIGHTS
+from adaptevo_evolve.judges.reward import advantages, mixed_reward, process_reward, reference_share
 
 unit = st.floats(0, 1)
 votes = st.lists(st.sampled_from("abcdef"), max_size=20)

@@ -13,7 +13,7 @@ import pytest
 import adaptevo_evolve as api
 from adaptevo_evolve.models.faults import Passing, Throttle
 from adaptevo_evolve.models.journal import Journal
-from adaptevo_evolve.run.folder import locked
+from adaptevo_evolve.store.folder import locked
 from benchmarks.fakes.claims import claims_model
 from benchmarks.fakes.server import FakeServer, Reply, texts
 

@@ -9,16 +9,16 @@ import dspy
 import pytest
 
 import adaptevo_evolve as api
-from adaptevo_evolve.agent.rollouts import AgentSubject
-from adaptevo_evolve.errors import BudgetSpent
-from adaptevo_evolve.evolution import probe
-from adaptevo_evolve.evolution.discovery import Attempt, Group, Survey
-from adaptevo_evolve.evolution.editions import FirstEdition
-from adaptevo_evolve.evolution.gate import cases_to_prove
-from adaptevo_evolve.evolution.knowledge_search import discovery_and_validation
-from adaptevo_evolve.evolution.screen import Screen
-from adaptevo_evolve.evolution.trial import Trial
-from adaptevo_evolve.run.plan import make_plan
+from adaptevo_evolve.agents.evaluator import AgentSubject
+from adaptevo_evolve.api.plan import make_plan
+from adaptevo_evolve.core.errors import BudgetSpent
+from adaptevo_evolve.search import probe
+from adaptevo_evolve.search.discovery import Attempt, Group, Survey
+from adaptevo_evolve.search.editions import FirstEdition
+from adaptevo_evolve.search.gate import cases_to_prove
+from adaptevo_evolve.search.knowledge_search import discovery_and_validation
+from adaptevo_evolve.search.screen import Screen
+from adaptevo_evolve.search.trial import Trial
 from benchmarks.data import write_task
 from benchmarks.fakes import world as simulated
 from benchmarks.fakes.server import FakeServer, texts

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import adaptevo_evolve as api
-from adaptevo_evolve.task import tables
-from adaptevo_evolve.task.splits import train_and_test
-from adaptevo_evolve.task.task import load_task
+from adaptevo_evolve.data import tables
+from adaptevo_evolve.data.splits import train_and_test
+from adaptevo_evolve.data.task import load_task
 
 from .helpers import RULES, cli, make_task, simple_cases
 

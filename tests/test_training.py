@@ -13,11 +13,11 @@ import torch
 import transformers
 
 import adaptevo_evolve as api
-from adaptevo_evolve.agent.toolbox import Toolbox
-from adaptevo_evolve.settings import TrainSettings
-from adaptevo_evolve.task.rules import make_queue
-from adaptevo_evolve.task.tools import function_tool
-from adaptevo_evolve.task.types import Case, CaseInput
+from adaptevo_evolve.agents.toolbox import Toolbox
+from adaptevo_evolve.agents.tools import function_tool
+from adaptevo_evolve.core.cases import Case, CaseInput
+from adaptevo_evolve.core.settings import TrainSettings
+from adaptevo_evolve.data.rules import make_queue
 from adaptevo_evolve.training import Score, Stage, check_trainer
 from adaptevo_evolve.training.protocol import is_gaming
 from adaptevo_evolve.training.trl_backend.backend import TrlTrainer

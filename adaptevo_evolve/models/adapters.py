@@ -16,7 +16,8 @@ from dspy.adapters.base import Prompt
 from dspy.clients.call_result import response_text
 from dspy.clients.requests import build_request
 
-from .content import Content, Turn, as_text, message_parts
+from ..core.text import Content
+from .content import Turn, as_text, message_parts
 from .faults import NoAnswer
 from .managed import is_local
 

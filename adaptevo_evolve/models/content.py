@@ -6,17 +6,10 @@ from dataclasses import dataclass
 
 from dspy import lm15
 
-from ..task.images import load_image
+from ..core.text import Content
+from ..data.images import load_image
 
 _DSPY_MARKER = re.compile(r"<<(?=CUSTOM-TYPE-(?:START|END)-IDENTIFIER)")
-
-
-@dataclass(frozen=True)
-class Content:
-    """A field's value that has images as well as text."""
-
-    text: str
-    images: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,10 +38,3 @@ def message_parts(pieces: list[Content], separator: str) -> tuple[lm15.TextPart 
             parts += [lm15.ImagePart(media_type=kind, data=data) for kind, data in map(load_image, piece.images)]
             texts = []
     return (*parts, lm15.TextPart(separator.join(texts))) if texts else tuple(parts)
-
-
-def clip(text: str, limit: int) -> str:
-    """Shorten from the middle, since a text's end often holds its conclusion."""
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit * 2 // 3]} [... {len(text) - limit:,} characters left out ...] {text[-(limit // 3) :]}"

@@ -11,11 +11,11 @@ import dspy
 from dspy import lm15
 from dspy.utils.exceptions import LMConfigurationError
 
-from ..errors import InputError
-from ..files import digest
-from ..secrets import SECRET_NAME, expand, keep_secret
-from ..settings import Settings, parse
-from ..task.config import ModelConfig, ModelsConfig
+from ..core.errors import InputError
+from ..core.settings import Settings, parse
+from ..core.text import digest
+from ..data.config import ModelConfig, ModelsConfig
+from ..data.secrets import SECRET_NAME, expand, keep_secret
 from .faults import Throttle
 from .ledger import Ledger
 from .managed import ManagedLM, Role, is_local

@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 
 from dspy.utils import exceptions as dspy_errors
 
-from ..errors import AdaptEvoError, InputError, Stopped
-from ..secrets import scrub
+from ..core.errors import AdaptEvoError, InputError, Stopped
+from ..data.secrets import scrub
 
 Cause = Literal["refused", "filtered", "overflow", "cut_off", "invalid"]
 _OVERFLOW = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, Stopped
+from ..core.errors import InputError, Stopped
 
 Record = dict[str, Any]
 

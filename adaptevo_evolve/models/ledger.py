@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ..errors import BudgetSpent, Stopped
+from ..core.errors import BudgetSpent, Stopped
 from .journal import Journal, Record
 
 

@@ -15,8 +15,8 @@ from dspy._vendor.lm15 import serde
 from dspy.clients.requests import build_request
 from dspy.utils.exceptions import LMError
 
-from ..errors import AdaptEvoError, Stopped
-from ..files import digest
+from ..core.errors import AdaptEvoError, Stopped
+from ..core.text import digest
 from .faults import NoAnswer, Passing, Throttle, classify
 from .journal import Record
 from .ledger import Ledger

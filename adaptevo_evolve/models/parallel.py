@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import dspy
 
-from ..progress import Progress
+from ..core.progress import Progress
 from .managed import ManagedLM
 
 _Item = TypeVar("_Item")

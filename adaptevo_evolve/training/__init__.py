@@ -1,7 +1,7 @@
 """The trainer protocol. Importing it imports no training library."""
 
-from ..scoring.reward import advantages
-from ..scoring.scorer import Score
+from ..judges.objective import Score
+from ..judges.reward import advantages
 from .conformance import check_trainer
 from .protocol import Stage, Trainer, step_report
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import dspy
 
-from ..agent.agent import Agent
-from ..agent.trajectory import Trajectory
-from ..guidance.knowledge import Entry, Knowledge
+from ..agents.agent import Agent
+from ..core.cases import DEFAULT_QUEUE, Case, CaseInput
+from ..core.knowledge import Entry, Knowledge
+from ..core.settings import TrainSettings
+from ..core.trajectory import Trajectory
+from ..data.rules import make_queue
+from ..judges.objective import Score
 from ..models.factory import language_model, weights_digest
-from ..scoring.scorer import Score
-from ..settings import TrainSettings
-from ..task.rules import make_queue
-from ..task.types import DEFAULT_QUEUE, Case, CaseInput
 from .protocol import Stage, StepReport, Trainer
 
 

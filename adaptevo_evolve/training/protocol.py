@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
-from ..agent.agent import Agent
-from ..agent.trajectory import Trajectory
-from ..errors import InputError
-from ..scoring.reward import advantages
-from ..scoring.scorer import Score
-from ..settings import TrainSettings, suggest
-from ..task.tools import load_object
-from ..task.types import Case
+from ..agents.agent import Agent
+from ..agents.tools import load_object
+from ..core.cases import Case
+from ..core.errors import InputError
+from ..core.settings import TrainSettings, suggest
+from ..core.trajectory import Trajectory
+from ..judges.objective import Score
+from ..judges.reward import advantages
 
 ENTRY_POINTS = "adaptevo.trainers"
 StepReport = dict[str, Any]

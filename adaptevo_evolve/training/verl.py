@@ -5,17 +5,17 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from adaptevo_evolve.agent.trajectory import Trajectory
-from adaptevo_evolve.guidance.rubric import Rubric
+from adaptevo_evolve.core.cases import CaseInput
+from adaptevo_evolve.core.labels import fold
+from adaptevo_evolve.core.progress import Progress
+from adaptevo_evolve.core.rubric import Rubric
+from adaptevo_evolve.core.settings import Settings
+from adaptevo_evolve.core.trajectory import Trajectory
+from adaptevo_evolve.data.task import Task, load_task
+from adaptevo_evolve.judges.process import Judging
+from adaptevo_evolve.judges.reward import mixed_reward, outcome_reward, outcome_weight, reference_confidence
 from adaptevo_evolve.models.factory import build_models, resolve_models
 from adaptevo_evolve.models.ledger import Ledger
-from adaptevo_evolve.progress import Progress
-from adaptevo_evolve.scoring.process import Judging
-from adaptevo_evolve.scoring.reward import mixed_reward, outcome_reward, outcome_weight, reference_confidence
-from adaptevo_evolve.settings import Settings
-from adaptevo_evolve.task.labels import fold
-from adaptevo_evolve.task.task import Task, load_task
-from adaptevo_evolve.task.types import CaseInput
 
 # verl loads this file by its path, so the imports above are absolute.
 

@@ -12,7 +12,7 @@ import torch
 from dspy import lm15
 from PIL import Image
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .sampling import Generation
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from ...errors import InputError
+from ...core.errors import InputError
 
 SMALL_PARAMETERS = 2.5e9
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 import trl
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ...models.local.loading import base_of, read_config
 from ..protocol import Stage
 from .grpo import AgentGRPOTrainer

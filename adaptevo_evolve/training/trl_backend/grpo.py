@@ -9,13 +9,13 @@ import trl
 from accelerate.utils import broadcast_object_list, gather_object
 from trl.trainer.utils import pad
 
-from ...agent.trajectory import Trajectory
+from ...core.trajectory import Trajectory
+from ...judges.objective import Score
+from ...judges.reward import advantages
 from ...models.local.chat import Chat
 from ...models.local.decoding import TreeDecoder, decode_alone
 from ...models.local.sampling import Generation
 from ...models.local.tree import TokenTree, supports_tree
-from ...scoring.reward import advantages
-from ...scoring.scorer import Score
 from ..protocol import Stage, step_report
 from .lockstep import Episode, Lockstep
 

@@ -9,13 +9,13 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from ...agent.agent import Agent
-from ...agent.trajectory import Trajectory
-from ...files import digest
+from ...agents.agent import Agent
+from ...core.cases import CaseInput
+from ...core.text import digest
+from ...core.trajectory import Trajectory
 from ...models.faults import NoAnswer
 from ...models.local.chat import Chat
 from ...models.local.sampling import Generation
-from ...task.types import CaseInput
 
 
 @dataclass

@@ -1,1 +1,0 @@
-"""The decision agent and its trajectory."""

@@ -1,0 +1,1 @@
+"""The public functions. They wire the other packages together."""

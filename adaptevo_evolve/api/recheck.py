@@ -1,0 +1,180 @@
+"""Bring a run's knowledge up to date with changed rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..core.cases import Case, Queue
+from ..core.changes import knowledge_changes
+from ..core.errors import InputError
+from ..core.knowledge import Entry, Knowledge
+from ..core.progress import Progress
+from ..core.settings import suggest
+from ..core.text import Json
+from ..data.reader import locate
+from ..data.rules import make_queue, read_rules
+from ..data.splits import interleaved
+from ..data.task import read_labelled
+from ..models.factory import Model
+from ..models.journal import Journal
+from ..models.managed import draw
+from ..models.parallel import parallel
+from ..search.gate import Gate
+from ..search.rule_change import Review, Reviewer, changed_rules, rests_on
+from ..store.folder import RunFolder, locked
+from ..store.run import StoredRun
+from .held_out import spending
+from .plan import Plan, current_plan
+from .wiring import Studio, open_studio
+
+
+def recheck(
+    run: str | Path,
+    rules: str | Path | Mapping[str, str | Path],
+    *,
+    cases: str | Path | None = None,
+    model: Model | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Json:
+    """Review the entries that rest on changed rules, and write the next version of the run's knowledge.
+
+    `rules` is the new file, or one for each changed queue. `cases` are labelled under the new rules; with them, a
+    flagged entry is also retired if the agent provably does better without it. The run then uses the new rules.
+    """
+    stored, progress = StoredRun(run), progress or Progress()
+    with locked(stored.path):
+        plan = current_plan(stored, model, **options)
+        old, documents = plan.task.queues, _documents(plan, rules)
+        new = {name: make_queue(name, documents[name], queue.labels, queue.pass_label) for name, queue in old.items()}
+        fresh: list[Case] = []
+        if cases:
+            config = plan.task.config.model_copy(update={"encoding": None, "sheet": None})
+            new, fresh = read_labelled(config, plan.task.folder, locate(Path(), str(cases)), documents, old)
+        changes = {name: changed_rules(old[name], new[name]) for name in old}
+        flagged = [
+            (entry, name, sorted(hit))
+            for name in old
+            for entry in plan.knowledge.for_queue(name)
+            if (hit := rests_on(entry, new[name]) & {*changes[name]})
+        ]
+        plan = replace(plan, task=replace(plan.task, queues=new))
+        with open_studio(
+            plan, progress, Journal(stored.path / f"recheck-{len(stored.summary.get('rechecks', [])) + 1}.jsonl")
+        ) as studio:
+            reviews = _review(studio, flagged, old)
+            if fresh:
+                reviews = _revalidate(studio, plan, reviews, fresh)
+            result = {
+                "changed_rules": {name: rules for name, rules in changes.items() if rules},
+                "entries": [
+                    {
+                        "id": entry.id,
+                        "rests_on": hit,
+                        "action": reviews[entry.id].action,
+                        "reason": reviews[entry.id].reason,
+                    }
+                    for entry, _, hit in {item[0].id: item for item in flagged}.values()
+                ],
+                "untouched": [entry.id for entry in plan.knowledge.entries if entry.id not in reviews],
+                "version": plan.knowledge.version,
+                **spending(studio.models.ledger),
+            }
+        return _write(stored, plan, reviews, result) if result["changed_rules"] else result
+
+
+def _documents(plan: Plan, rules: str | Path | Mapping[str, str | Path]) -> dict[str, str]:
+    queues, config = plan.task.queues, plan.task.config
+    if not isinstance(rules, Mapping):
+        rules = {_queue_for(Path(rules), queues): rules}
+    if unknown := next((name for name in rules if name not in queues), None):
+        raise InputError(f"there is no queue '{unknown}'{suggest(unknown, list(queues))}")
+    shared = [plan.task.folder / config.rules] if config.queues and config.rules else []
+    return {name: read_rules(*shared, Path(rules[name])) if name in rules else q.document for name, q in queues.items()}
+
+
+def _queue_for(path: Path, queues: Mapping[str, Queue]) -> str:
+    """With several queues, a file belongs to the one whose labels its headings name."""
+    if len(queues) == 1:
+        return next(iter(queues))
+    text = read_rules(path)
+    named = {
+        name: len(make_queue(name, text, q.labels, q.pass_label).rules.keys() - {q.pass_label})
+        for name, q in queues.items()
+    }
+    if len(fitting := [name for name, count in named.items() if count]) != 1:
+        raise InputError(f"{path}: say which queue these rules are for, as in --rules {next(iter(queues))}={path}")
+    return fitting[0]
+
+
+def _review(
+    studio: Studio, flagged: Sequence[tuple[Entry, str, list[str]]], old: Mapping[str, Queue]
+) -> dict[str, Review]:
+    reviewer = Reviewer(studio.models.reflect.role.lean, studio.settings.max_knowledge_chars)
+
+    def one(item: tuple[Entry, str, list[str]]) -> Review:
+        with draw("recheck"):
+            review: Review = reviewer(item[0], old[item[1]], studio.queues[item[1]])
+        return review
+
+    reviews: dict[str, Review] = {}
+    for (entry, _, _), review in zip(
+        flagged, parallel(one, flagged, studio.models.reflect, studio.progress, "Rechecking"), strict=True
+    ):
+        if entry.id not in reviews or reviews[entry.id].action == "kept":  # an entry may serve several queues
+            reviews[entry.id] = review
+    return reviews
+
+
+def _applied(knowledge: Knowledge, reviews: Mapping[str, Review]) -> Knowledge:
+    for id_, review in reviews.items():
+        knowledge = knowledge.replacing((id_,), review.entry)
+    return knowledge
+
+
+def _revalidate(studio: Studio, plan: Plan, reviews: dict[str, Review], cases: list[Case]) -> dict[str, Review]:
+    """Each surviving entry faces the gate in reverse: the candidate is the knowledge without it."""
+    bench = studio.workbench(studio.rollouts(), cases, plan.rubric, lambda _: None)
+    surviving = {id_: review.entry for id_, review in reviews.items() if review.entry}
+    reviews = dict(reviews)
+    for id_, entry in surviving.items():
+        current = _applied(plan.knowledge, reviews)
+        panel = interleaved([case for case in cases if entry.queue in ("", case.queue)], plan.settings.seed)
+        if not panel:
+            continue
+        gate = Gate(2 * plan.settings.alpha / len(surviving), bench.batch, bench.repeats, bench.objective.kind)
+        verdict = gate.test(panel, partial(bench.pairs, current, current.replacing((id_,), None)))
+        worth = f"{-verdict.evidence.gain()[0] * 100 + 0:+.1f} points on {len(verdict.evidence.pairs)} new cases"
+        if verdict.status == "accepted":
+            reviews[id_] = Review(None, "retired", f"the agent does better without it: it is worth {worth}")
+        else:
+            reviews[id_] = replace(reviews[id_], reason=f"{reviews[id_].reason} (worth {worth})")
+    return reviews
+
+
+def _write(stored: StoredRun, plan: Plan, reviews: Mapping[str, Review], result: Json) -> Json:
+    folder, summary = RunFolder(stored.path), stored.summary
+    version = 1 + max(plan.knowledge.version, *(known.version for known in stored.versions(Knowledge)))
+    knowledge = replace(_applied(plan.knowledge, reviews), version=version)
+    result = {**result, "version": version}
+    folder.write(
+        f"versions/rules-before-{version}.json", {"queues": [asdict(queue) for queue in stored.queues.values()]}
+    )
+    folder.save(knowledge)
+    changes = knowledge_changes(plan.knowledge, knowledge)
+    for item in result["entries"]:
+        own = [asdict(change) for change in changes if change.id == item["id"]]
+        line = {
+            "kind": "recheck",
+            "id": item["id"],
+            "verdict": item["action"],
+            "reason": item["reason"],
+            "version": version,
+        }
+        folder.log("candidates.jsonl", {**line, "changes": own, "edits": []}, restart=False)
+    folder.close()
+    folder.write("summary.json", {**summary, "rechecks": [*summary.get("rechecks", []), result]})
+    folder.write("rules.json", {"queues": [asdict(queue) for queue in plan.task.queues.values()]})
+    return result

@@ -1,0 +1,1 @@
+"""The method's values: cases, queues, knowledge, rubrics, trajectories and settings. No model library."""

@@ -1,0 +1,77 @@
+"""Everything that the agent saw and did for one case."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .cases import CaseInput, ToolResult
+from .text import Content, clip
+
+Status = Literal["decided", "invalid", "refused", "filtered", "overflow", "cut_off"]
+_PREFIXES = {"found": "found", "nothing_found": "nothing found", "failed": "failed"}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    result: ToolResult
+    malformed: bool = False
+
+    def report(self) -> Content:
+        text = f"{self.name}: {_PREFIXES[self.result.status]}"
+        return Content(f"{text}: {self.result.text}" if self.result.text else text, self.result.images)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One reply of the model, and the tool calls in it."""
+
+    reply: str
+    calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    case: CaseInput
+    status: Status
+    label: str | None = None
+    rationale: str = ""
+    evidence: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    metric: float | None = field(default=None, compare=False)
+    """The score from a user's own metric, when their program is the agent."""
+
+    @property
+    def scored(self) -> bool:
+        """An invalid answer is the agent's mistake. A refusal, filter, overflow or cut-off says nothing about it."""
+        return self.status in ("decided", "invalid")
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [call for step in self.steps for call in step.calls]
+
+    def work(self, limit: int = 20_000) -> Content:
+        """What the agent did, for a judge or the proposer. No piece of text is longer than `limit`."""
+        lines = []
+        for call in self.calls:
+            lines.append(f"Called {call.name} with {clip(json.dumps(call.arguments, ensure_ascii=False), limit)}")
+            lines.append(f"Result of {clip(call.report().text, limit)}")
+        lines += [f"Evidence: {clip(item, limit)}" for item in self.evidence]
+        lines += [f"Rationale: {clip(self.rationale, limit)}"] if self.rationale else []
+        lines.append(f"Decision: {self.label or 'none (' + self.status + ')'}")
+        return Content("\n".join(lines), tuple(image for call in self.calls for image in call.result.images))
+
+    def to_json(self) -> dict[str, Any]:
+        def call_json(call: ToolCall) -> dict[str, Any]:
+            result = {"status": call.result.status, "text": call.result.text, "images": len(call.result.images)}
+            return {"name": call.name, "arguments": call.arguments, "malformed": call.malformed, **result}
+
+        return {
+            "id": self.case.id,
+            "status": self.status,
+            "label": self.label,
+            "rationale": self.rationale,
+            "evidence": list(self.evidence),
+            "steps": [{"reply": step.reply, "calls": [call_json(call) for call in step.calls]} for step in self.steps],
+        }

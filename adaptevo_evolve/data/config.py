@@ -1,0 +1,162 @@
+"""The keys of task.toml."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import ConfigDict, Field, model_validator
+
+from ..core.errors import InputError
+from ..core.settings import Settings, Table, TrainSettings, parse
+from .files import read_text
+from .secrets import SECRET_NAME
+
+
+def _refuse_secrets(values: dict[str, Any]) -> None:
+    """Settings are copied into run folders, so secrets may only be named, as in "${MY_KEY}"."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _refuse_secrets(value)
+        elif isinstance(value, str) and "${" not in value:
+            url = urlsplit(value) if re.match(r"https?://", value) else None
+            in_url = url and (url.password or any(SECRET_NAME.search(p.split("=")[0]) for p in url.query.split("&")))
+            if SECRET_NAME.search(key) or in_url:
+                raise ValueError(f'{key} holds a secret. Put it in an environment variable and write "${{NAME}}".')
+
+
+class Columns(Table):
+    """The file's own name for each column that AdaptEvo reads."""
+
+    text: str = "text"
+    label: str = "label"
+    id: str = "id"
+    rationale: str = "rationale"
+    votes: str | list[str] = "votes"
+    vote: str = "vote"
+    images: str = "images"
+    queue: str = "queue"
+    group: str = "group"
+    split: str = "split"
+
+
+class QueueConfig(Table):
+    rules: str
+    pass_label: str | int | None = None
+    labels: list[str | int] = []
+
+
+class ToolConfig(Table):
+    function: str | None = None
+    column: str | None = None
+    description: str = ""
+    queues: list[str] = []
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.function is None) == (self.column is None):
+            raise ValueError('give either function = "tools.py:name" or column = "name"')
+        return self
+
+
+class ServerConfig(Table):
+    """An MCP server: a command to start, or a URL."""
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    tools: list[str] = []
+    queues: list[str] = []
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command or url")
+        _refuse_secrets({"url": self.url, **self.env})
+        return self
+
+
+class ModelConfig(Table):
+    """One role's model. Keys not listed here are parameters for the provider."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str | None = None
+    style: Literal["auto", "full", "lean"] = "auto"
+    input_price: float | None = Field(None, ge=0)
+    output_price: float | None = Field(None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            _refuse_secrets(value)
+        return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ModelsConfig(Table):
+    agent: ModelConfig = ModelConfig()
+    reflect: ModelConfig = ModelConfig()
+    judge: ModelConfig = ModelConfig()
+
+
+class LaterTestConfig(Table):
+    cases: str
+    rules: str | dict[str, str] = {}
+
+
+class TaskConfig(Table):
+    description: str = ""
+    rules: str | None = None
+    cases: str
+    pass_label: str | int | None = None
+    labels: list[str | int] = []
+    inputs: list[str] = []
+    columns: Columns = Columns()
+    encoding: str | None = None
+    sheet: str | None = None
+    expected_votes: int | None = Field(None, ge=1)
+    test_share: float = Field(0.3, gt=0, lt=1)
+    image_folders: list[str] = []
+    knowledge: str | None = None
+    rubric: str = "default"
+    queues: dict[str, QueueConfig] = {}
+    tools: dict[str, ToolConfig] = {}
+    mcp: dict[str, ServerConfig] = {}
+    tests: dict[str, LaterTestConfig] = {}
+    models: ModelsConfig = ModelsConfig()
+    evolve: Settings = Settings()
+    train: TrainSettings = TrainSettings()
+
+    @model_validator(mode="after")
+    def _has_rules(self) -> Self:
+        if not self.rules and not self.queues:
+            raise ValueError('rules is required, as in rules = "rules.md"')
+        return self
+
+
+def read_config(path: Path) -> TaskConfig:
+    text = read_text(path)
+    try:
+        values = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = ""
+        if re.search("[\u201c\u201d\u2018\u2019]", text):
+            hint = ' Use straight quotes ("), not curly ones.'
+        elif "\\" in text:
+            hint = " Write paths with forward slashes."
+        raise InputError(f"{path}: not valid TOML: {error}.{hint}") from None
+    if found := re.search(r'^\s*(rules|cases)\s*=\s*"[^"\n]*(?<!\\)\\[btnfr]', text, re.M):
+        raise InputError(f"{path}: {found[1]}: a backslash in double quotes is an escape. Use forward slashes.")
+    return parse(TaskConfig, values, str(path))
+
+
+def resolve(folder: Path, name: str) -> Path:
+    """A path from task.toml or a cell, which may have been written on Windows."""
+    return folder / Path(name.strip().replace("\\", "/")).expanduser()

@@ -1,1 +1,0 @@
-"""Decision knowledge and process rubrics, with the Markdown forms that people read and edit."""

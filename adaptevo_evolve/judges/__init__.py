@@ -1,0 +1,1 @@
+"""Reference confidence, the judges, the objectives, the reward and the metrics."""

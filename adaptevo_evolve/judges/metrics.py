@@ -1,0 +1,113 @@
+"""Accuracy before and after, with an interval for the difference."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.cases import Case, Queue
+from ..core.text import Json
+from ..core.trajectory import Trajectory
+from .reward import outcome_reward
+
+METRICS = ("ela", "bda", "balanced")
+NO_LABEL = "(invalid)"
+_DRAWS = 2000
+
+
+def _hits(cases: Sequence[Case], answers: Sequence[Trajectory], queues: Mapping[str, Queue]) -> np.ndarray:
+    """For each case: is the label exact, and is pass-or-violation right."""
+    rewards = [
+        outcome_reward(c.label, t.label, queues[c.queue].pass_label) for c, t in zip(cases, answers, strict=True)
+    ]
+    return np.array([[reward == 1, reward > 0] for reward in rewards], float).reshape(-1, 2)
+
+
+def accuracy(cases: Sequence[Case], answers: Sequence[Trajectory], queues: Mapping[str, Queue]) -> Json:
+    """Without a pass label, BDA equals ELA. With no cases, every score is None."""
+    if not cases:
+        return dict.fromkeys(METRICS)
+    hits, labels = _hits(cases, answers, queues), np.array([case.label for case in cases])
+    balanced = np.mean([hits[labels == label, 0].mean() for label in np.unique(labels)])
+    return {"ela": float(hits[:, 0].mean()), "bda": float(hits[:, 1].mean()), "balanced": float(balanced)}
+
+
+def difference(cases: Sequence[Case], changes: np.ndarray) -> Json:
+    """The mean paired change, with a 95% Bayesian bootstrap interval over groups.
+
+    Half a fixed and half a broken case are added as a prior, so that a few cases which all moved the same way
+    do not give an interval of no width.
+    """
+    labels = {label: i for i, label in enumerate(sorted({case.label for case in cases}))}
+    clusters: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, len(labels))))
+    for case, (exact, binary) in zip(cases, changes, strict=True):
+        clusters[case.cluster][:, labels[case.label]] += (1, exact, binary)
+    # Equal clusters share one gamma draw, which keeps this fast on large test sets.
+    kinds, counts = np.unique(np.array(list(clusters.values())), axis=0, return_counts=True)
+
+    def measure(sums: np.ndarray) -> np.ndarray:
+        sizes = sums[:, 0].sum(1)
+        return np.stack([sums[:, 1].sum(1) / sizes, sums[:, 2].sum(1) / sizes, (sums[:, 1] / sums[:, 0]).mean(1)])
+
+    random = np.random.default_rng(0)
+    draws = np.tensordot(random.gamma(counts, size=(_DRAWS, len(counts))), kinds, 1)
+    fixed, broke = random.gamma(0.5 / len(labels), size=(2, _DRAWS, len(labels)))
+    draws += np.stack([fixed + broke, fixed - broke, fixed - broke], 1)
+    values = measure(np.tensordot(counts[None], kinds, 1))[:, 0]
+    lows, highs = np.quantile(measure(draws), [0.025, 0.975], axis=1)
+    return {
+        name: {"value": float(values[i]), "low": float(lows[i]), "high": float(highs[i])}
+        for i, name in enumerate(METRICS)
+    }
+
+
+def compare(
+    cases: Sequence[Case],
+    before: Sequence[Trajectory],
+    after: Sequence[Trajectory],
+    queues: Mapping[str, Queue],
+    confidence: Mapping[str, float],
+) -> Json:
+    """Scores over the cases that both sides scored. In the difference, a case that only `after` lost is wrong."""
+    rows = sorted(zip(cases, before, after, strict=True), key=lambda row: row[0].id)
+    scored = [row for row in rows if row[1].scored and row[2].scored]
+    paired = [row for row in rows if row[1].scored]
+
+    def scores(part: list[tuple[Case, Trajectory, Trajectory]]) -> Json:
+        own, old, new = [row[0] for row in part], [row[1] for row in part], [row[2] for row in part]
+        return {"cases": len(part), "before": accuracy(own, old, queues), "after": accuracy(own, new, queues)}
+
+    def by(key: Any) -> Json:
+        parts = defaultdict(list)
+        for row in scored:
+            parts[key(row[0])].append(row)
+        return {name: scores(parts[name]) for name in sorted(parts)}
+
+    def confusion(side: int) -> Json:
+        table: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in scored:
+            table[row[0].label][row[side].label or NO_LABEL] += 1
+        return {label: dict(table[label]) for label in sorted(table)}
+
+    paired_cases = [row[0] for row in paired]
+    changes = _hits(paired_cases, [r[2] for r in paired], queues) - _hits(paired_cases, [r[1] for r in paired], queues)
+    commonest = [max(Counter(r[0].label for r in scored if r[0].queue == name).values(), default=0) for name in queues]
+    return {
+        **scores(scored),
+        "cases": len(rows),
+        "unscored": len(rows) - len(scored),
+        "unscored_causes": dict(
+            Counter(new.status if old.scored else old.status for _, old, new in rows if not (old.scored and new.scored))
+        ),
+        "majority": sum(commonest) / len(scored) if scored else None,
+        "difference": difference(paired_cases, changes) if scored else None,
+        "labels": by(lambda case: case.label),
+        "queues": by(lambda case: case.queue),
+        "confidence": by(lambda case: _band(confidence[case.id])),
+        "confusion": {"before": confusion(1), "after": confusion(2)},
+    }
+
+
+def _band(confidence: float) -> str:
+    return "high" if confidence >= 0.8 else "medium" if confidence >= 0.5 else "low"

@@ -1,1 +1,0 @@
-"""The loop of stages and the run folder. Each command of the public API starts here."""

@@ -1,1 +1,0 @@
-"""Reference confidence, the two judges, the reward and the metrics."""

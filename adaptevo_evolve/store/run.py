@@ -1,0 +1,117 @@
+"""Read a run folder."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from ..core.cases import Queue
+from ..core.errors import InputError
+from ..core.knowledge import Knowledge
+from ..core.rubric import Rubric
+from ..core.text import Json
+from ..data.files import read_text
+from .folder import FORMAT
+
+_Guidance = TypeVar("_Guidance", Knowledge, Rubric)
+
+
+class Run:
+    """A run folder. `knowledge` and `rubric` are read from the Markdown each time, so a person's edits count."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / "settings.json").is_file():
+            raise InputError(f"{path}: is not a run folder (it has no settings.json)")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def summary(self) -> Json:
+        return self._json("summary.json")
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return Knowledge.load(self.path)
+
+    @property
+    def rubric(self) -> Rubric:
+        return Rubric.load(self.path)
+
+    @property
+    def candidates(self) -> list[Json]:
+        """Every candidate, with its verdict and the reason."""
+        return list(self._lines("candidates.jsonl"))
+
+    def _json(self, name: str) -> Json:
+        path = self.path / name
+        try:
+            value: Json = json.loads(read_text(path, limit=10**9))
+            newer = value["format"] > FORMAT
+        except (json.JSONDecodeError, KeyError, TypeError):
+            raise InputError(f"{path}: is damaged") from None
+        if newer:
+            raise InputError(
+                f"{path}: has format {value['format']}, and this AdaptEvo reads up to {FORMAT}. Upgrade AdaptEvo."
+            )
+        return value
+
+    def _lines(self, name: str) -> Iterator[Json]:
+        if (path := self.path / name).exists():
+            with path.open(encoding="utf-8", errors="replace", newline="\n") as file:
+                for number, line in enumerate(file, 1):
+                    try:
+                        yield json.loads(line)
+                    except json.JSONDecodeError:
+                        if line.endswith("\n"):  # otherwise it was cut short by a kill
+                            raise InputError(f"{path}, line {number}: is damaged") from None
+
+
+class StoredRun(Run):
+    """The rest of a run folder, for reports and for resuming. Not part of the public API."""
+
+    def lines(self, name: str) -> Iterator[Json]:
+        return self._lines(name)
+
+    @cached_property
+    def settings(self) -> Json:
+        return self._json("settings.json")
+
+    @cached_property
+    def queues(self) -> dict[str, Queue]:
+        """The rules in force: those of the run, or of its latest recheck."""
+        return {q["name"]: Queue(**{**q, "labels": tuple(q["labels"])}) for q in self._json("rules.json")["queues"]}
+
+    @property
+    def policy(self) -> str:
+        """The agent's model. Weights that this run trained are found in its folder, even if that has moved."""
+        name = str(self.summary["policy"])
+        inside = self.path.joinpath(*Path(name).parts[-3:])
+        return f"local/{inside.resolve()}" if self.summary["training"] and inside.is_dir() else name
+
+    def versions(self, kind: type[_Guidance]) -> list[_Guidance]:
+        files = (self.path / "versions").glob(f"{kind.__name__.lower()}-[0-9]*.md")
+        return sorted((kind.load(file) for file in files), key=lambda version: version.version)
+
+    @property
+    def is_as_evaluated(self) -> bool:
+        """Whether the test scores were measured on exactly the current knowledge and rules."""
+        summary, current = self.summary, self.knowledge
+        tested = next((k for k in self.versions(Knowledge) if k.version == summary["knowledge"]["version"]), None)
+        same = tested and all(tested.for_agent(queue) == current.for_agent(queue) for queue in self.queues)
+        return bool(same and summary["test"] and not summary.get("rechecks"))
+
+
+def run_holding(path: Path) -> StoredRun | None:
+    """The run that is this folder, or that has this file as its current or an earlier version."""
+    folders = [path] if path.is_dir() else list(path.resolve().parents)[:2]
+    return next(
+        (
+            StoredRun(folder)
+            for folder in folders
+            if (folder / "journal.jsonl").is_file() and (folder / "settings.json").is_file()
+        ),
+        None,
+    )

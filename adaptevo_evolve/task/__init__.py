@@ -1,1 +1,0 @@
-"""The user's rules, cases and tools as typed values."""

@@ -1,0 +1,1 @@
+"""Commands, terminal views and the HTML report."""

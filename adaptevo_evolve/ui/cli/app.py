@@ -1,0 +1,77 @@
+"""The `adaptevo` command: its subcommands, and how errors become exit codes."""
+
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ... import __version__
+from ...core.errors import AdaptEvoError, Stopped
+from ...data.secrets import scrub
+from . import results, runs, tasks
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _start(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Turn an agent's recurring mistakes into decision knowledge, and keep only what proves itself."""
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # prices come with DSPy; fetch nothing
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # cut-off replies are counted, not warned about
+
+
+def with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except (Stopped, KeyboardInterrupt) as stop:
+            _fail(f"Stopped: {str(stop) or 'interrupted'}. {_how_to_go_on(command.__name__, arguments)}".strip(), 3)
+        except BrokenPipeError:
+            raise
+        except AdaptEvoError as error:
+            _fail(f"Error: {error}", 2)
+        except OSError as error:
+            _fail(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}", 2)
+
+    return run
+
+
+def _how_to_go_on(command: str, arguments: dict[str, Any]) -> str:
+    if command in ("demo", "evolve", "train", "resume"):
+        return f"Nothing is lost. Go on with: adaptevo resume {arguments.get('out') or arguments.get('run') or 'RUN'}"
+    if arguments.get("journal") or command == "recheck":
+        return "Nothing is lost. Run the same command to go on."
+    return "With --journal FILE, a second try repeats no paid call." if "journal" in arguments else ""
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from ..console import say
+
+    say(scrub(message), "red", stderr=True)
+    sys.exit(code)
+
+
+for _command in (*tasks.app.registered_commands, *runs.app.registered_commands, *results.app.registered_commands):
+    assert _command.callback
+    app.command(_command.name)(with_exit_codes(_command.callback))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="adaptevo")

@@ -1,0 +1,83 @@
+"""One self-contained HTML file, for someone who did not run the job."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import jinja2
+
+from ..api.history import diff, show
+from ..core.text import Json
+from ..data.files import write_text
+from ..store.run import StoredRun
+from . import wording
+from .charts import line_chart
+
+_TRAJECTORIES_A_KIND = 5
+_DOUBTFUL_SHOWN = 25
+_NOT_KEPT = ("not enough evidence", "rejected", "refused", "dropped")
+
+
+def write_report(run: str | Path, out: str | Path | None = None, *, case_text: bool = True) -> Path:
+    """With `case_text=False`, cases appear by id only, and so does nothing that a model wrote about one."""
+    stored, shown = StoredRun(run), show(run)
+    summary, candidates = shown["summary"], stored.candidates
+    cases = {(case["test"], case["id"]): case for case in stored.lines("cases.jsonl")}
+    doubtful = sorted(
+        (row for row in stored.lines("references.jsonl") if row["confidence"] < 0.6), key=lambda row: row["confidence"]
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        **shown,
+        name=Path(stored.settings["task"]).parent.name,
+        words=wording,
+        case_text=case_text,
+        cases={id_: case for (test, id_), case in cases.items() if not test},
+        progress=_progress_chart(candidates, summary),
+        curves=_training_chart(summary["training"]),
+        not_kept=[c for verdict in _NOT_KEPT for c in candidates if c["verdict"] == verdict],
+        rubric_changes=diff(run)["rubric"],
+        doubtful=doubtful[:_DOUBTFUL_SHOWN],
+        doubtful_count=len(doubtful),
+        examples=_examples(stored, cases) if case_text else {},
+    )
+    path = Path(out or stored.path / "report.html")
+    write_text(path, page)
+    return path
+
+
+def _progress_chart(candidates: list[Json], summary: Json) -> Json | None:
+    tested = [c for c in candidates if c["kind"] == "knowledge" and "before" in c]
+    if not tested:
+        return None
+    points = [(0, tested[0]["before"]), *((c["calls"], c["after"]) for c in tested if c["verdict"] == "accepted")]
+    return line_chart({"Accepted knowledge": [*points, (summary["calls"], points[-1][1])]}, "model calls", stepped=True)
+
+
+def _training_chart(stages: list[Json]) -> Json | None:
+    steps = [step for stage in stages for step in stage["steps"]]
+    names = {"outcome": "Outcome reward", "process": "Process reward", "weight": "Outcome weight"}
+    series = {
+        title: [(i, step[key]) for i, step in enumerate(steps, 1) if step.get(key) is not None]
+        for key, title in names.items()
+    }
+    return line_chart(series, "training steps") if steps else None
+
+
+def _examples(stored: StoredRun, cases: dict[tuple[str, str], Json]) -> dict[str, list[Json]]:
+    sides: dict[str, Json] = defaultdict(dict)
+    for line in stored.lines("trajectories.jsonl"):
+        if line["phase"] == "test" and not line["test"]:
+            sides[line["id"]][line["side"]] = line
+    kinds: dict[str, list[Json]] = {"Fixed": [], "Broken": [], "Still wrong": []}
+    for id_, both in sides.items():
+        case = cases["", id_]
+        was, now = (both[side]["label"] == case["label"] if side in both else None for side in ("before", "after"))
+        if now is not None and not (was and now):
+            kinds["Fixed" if now else "Broken" if was else "Still wrong"].append({"case": case, **both})
+    return {kind: found[:_TRAJECTORIES_A_KIND] for kind, found in kinds.items() if found}

@@ -1,0 +1,184 @@
+"""Each command's result, for a person at a terminal."""
+
+from pathlib import Path
+from typing import Any
+
+from ..core.text import Json, count
+from . import wording
+from .console import say, table
+from .wording import dollars, percent
+
+
+def print_results(summary: Json) -> None:
+    say(wording.verdict(summary), "bold")
+    say()
+    if not summary["test"]:
+        return
+    tests = {"in period": summary["test"], **summary["later"]}
+    rows = []
+    for name, test in tests.items():
+        for metric, title in wording.METRIC_NAMES.items():
+            change = test["difference"] and wording.has_changed(summary) and test["difference"][metric]
+            figures = [wording.points(change["value"]), wording.interval(change)] if change else ["", ""]
+            rows.append([name, title, percent(test["before"][metric]), percent(test["after"][metric]), *figures])
+        rows.append([name, "Always the commonest label", percent(test["majority"]), "", "", ""])
+    headers = ["Test", "Score", "Before", "After", "Change", "95% interval"]
+    if len(tests) > 1:
+        table(headers, [[row[0] if index % 4 == 0 else "", *row[1:]] for index, row in enumerate(rows)], left=(0, 1))
+    else:
+        table(headers[1:], [row[1:] for row in rows])
+    labels = summary["test"]["labels"].items()
+    table(
+        ["Label", "Cases", "Before", "After"],
+        [
+            [label, part["cases"], percent(part["before"]["ela"]), percent(part["after"]["ela"])]
+            for label, part in labels
+        ],
+    )
+    for name, test in tests.items():
+        if test["unscored"] or test is summary["test"]:
+            say(wording.unscored(test) if test is summary["test"] else f"{name}: {wording.unscored(test)}")
+    say(wording.spent(summary))
+
+
+def print_run(summary: Json, path: Path) -> None:
+    print_results(summary)
+    say(f"Ended because {summary['stop_reason']}.")
+    for note in summary["notes"]:
+        say(note)
+    say()
+    say(f"Knowledge  {path / 'knowledge.md'}  {count(summary['knowledge']['entries'], 'entry', 'entries')}")
+    if (path / "unproven.md").exists():
+        say(f"Unproven   {path / 'unproven.md'}  Looked better, but more cases are needed to be sure.")
+    say(f"Rubric     {path / 'rubric.md'}  {wording.rubric_outcome(summary['rubric'])}")
+    if summary["training"]:
+        say(f"Policy     {summary['policy']}")
+
+
+def print_estimate(estimate: Json) -> None:
+    def both(value: Json | None, form: Any = "{:,}".format) -> str:
+        return f"{form(value['expected'])}\n{form(value['at_most'])}" if value else "unknown"
+
+    rows = [
+        [
+            f"{role}\n{part['model']}",
+            "expected\nat most",
+            *map(both, (part["calls"], part["input_tokens"], part["output_tokens"])),
+            both(part["cost"], dollars),
+        ]
+        for role, part in estimate["roles"].items()
+    ]
+    total = ["total", "expected\nat most", both(estimate["calls"]), "", "", both(estimate["cost"], dollars)]
+    table(["Role", "", "Calls", "Input tokens", "Output tokens", "Cost"], [*rows, total], left=(0, 1))
+    say("'At most' takes every limit at its worst, and is far above any likely bill. --max-cost is a firm cap.")
+    if estimate["cost"] is None:
+        say("A price is unknown. Give it with --input-price and --output-price, in dollars a million tokens.")
+    for note in estimate["notes"]:
+        say(note)
+
+
+def print_check(found: Json) -> None:
+    if found["description"]:
+        say(found["description"])
+    say(f"{count(found['cases'], 'case')}: {found['train']:,} for training, {found['test']:,} for the test.", "bold")
+    rows = [
+        [name, f"{label} (pass)" if label == queue["pass_label"] else label, number]
+        for name, queue in found["queues"].items()
+        for label, number in queue["labels"].items()
+    ]
+    several = len(found["queues"]) > 1
+    table(["Queue", "Label", "Cases"][not several :], [row[not several :] for row in rows], left=(0, int(several)))
+    extras = {
+        "Cases with votes": found["with_votes"],
+        "Cases with images": found["with_images"],
+        "Tools": ", ".join(found["tools"]),
+        "MCP servers": ", ".join(found["mcp_servers"]),
+        "Later tests": ", ".join(f"{name} ({count(number, 'case')})" for name, number in found["later_tests"].items()),
+        "Starting entries": found["knowledge_entries"],
+    }
+    for title, value in extras.items():
+        if value:
+            say(f"{title}: {value}")
+    for warning in found["warnings"]:
+        say(f"Warning: {warning}", "yellow")
+
+
+def print_show(shown: Json) -> None:
+    say(wording.verdict(shown["summary"]), "bold")
+    if shown["summary"]["test"] and not shown["as_evaluated"]:
+        say("The knowledge or the rules have changed since that test.", "yellow")
+    for entry in shown["entries"]:
+        say()
+        say(f"{entry['id']}  {entry['title']}" + (f"  ({entry['queue']})" if entry["queue"] else ""), "bold cyan")
+        lines = {name.capitalize(): entry[name] for name in ("trigger", "evidence", "boundary", "exceptions", "notes")}
+        lines["Rule"] = f"{entry['label']}: {' '.join(entry['rule'].split())}".strip(": ")
+        lines |= {name.capitalize(): _some(entry[name]) for name in ("fixed", "broke") if entry["history"]}
+        lines["History"] = (
+            "; ".join(f"v{e['version']} {e['action']} ({e['reason']})" for e in entry["history"])
+            or "written by a person, or in an earlier run"
+        )
+        for title, text in lines.items():
+            if text:
+                say(f"  {title:<11}{text}")
+    say()
+    say(f"Rubric. {wording.rubric_outcome(shown['summary']['rubric'])}", "bold")
+    for dimension in shown["rubric"]:
+        say(f"{dimension['dimension']} ({dimension['weight']:.2f})", "cyan")
+        for check in dimension["checks"]:
+            say(f"  {check['id']}  {check['text']}")
+            for event in check["history"]:
+                say(f"       v{event['version']} {event['action']}: {event['reason']}", "dim")
+
+
+def _some(ids: list[str]) -> str:
+    return count(len(ids), "case") + (f": {', '.join(ids[:6])}" if ids else "") + (" ..." if len(ids) > 6 else "")
+
+
+def print_diff(changes: Json) -> None:
+    for kind, own in changes.items():
+        say(f"{kind.capitalize()}: {count(len(own), 'change')}", "bold")
+        for change in own:
+            say(f"{change['id']} {change['action']}", "cyan")
+            before, after = change["before"].splitlines(), change["after"].splitlines()
+            for sign, style, lines, others in (("-", "red", before, after), ("+", "green", after, before)):
+                for line in (line for line in lines if line not in others):
+                    say(f"  {sign} {line}", style)
+            if change["why"]:
+                say(f"  Why: {change['why']}")
+
+
+def print_audit(found: Json, top: int) -> None:
+    doubted = [row for row in found["references"] if row["doubt"] > 0]
+    say(
+        f"{len(doubted):,} of {count(len(found['references']), 'reference')} are in doubt. Nothing was changed.",
+        "bold",
+    )
+    rows = [
+        [
+            row["id"],
+            row["label"],
+            f"{row['doubt']:.2f}",
+            wording.tally(row["votes"]),
+            ": ".join(filter(None, (row["verdict"], row["cause"]))),
+            " ".join(row["text"].split())[:70],
+        ]
+        for row in doubted[:top]
+    ]
+    if rows:
+        table(["Case", "Reference", "Doubt", "Votes", "Verdict", "Text"], rows, left=(0, 1, 3, 4, 5))
+    say("Recurring gaps in the rules" if found["gaps"] else "No gap in the rules recurs.", "bold")
+    for gap in found["gaps"]:
+        say(f"- {gap['label']} ({gap['cause']}), {_some(gap['cases'])}\n  {gap['gap']} {gap['question']}".rstrip())
+    say(wording.spent(found))
+
+
+def print_recheck(result: Json) -> None:
+    if not result["changed_rules"]:
+        say("The rules are the same as the run's. Nothing was changed.")
+        return
+    say("Changed rules: " + "; ".join(", ".join(rules) for rules in result["changed_rules"].values()), "bold")
+    if result["entries"]:
+        rows = [[e["id"], ", ".join(e["rests_on"]), e["action"], e["reason"]] for e in result["entries"]]
+        table(["Entry", "Rests on", "Action", "Reason"], rows, left=range(4))
+    say(f"Untouched: {', '.join(result['untouched']) or 'none'}. The knowledge is now version {result['version']}.")
+    say(wording.spent(result))

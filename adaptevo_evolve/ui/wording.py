@@ -1,0 +1,77 @@
+"""Figures and verdicts in words, shared by the terminal and the HTML report."""
+
+from ..core.text import Json, count
+
+METRIC_NAMES = {"ela": "Exact label (ELA)", "bda": "Pass or violation (BDA)", "balanced": "Balanced accuracy"}
+_HEADLINE = {"binary": "bda", "balanced": "balanced"}
+_PHRASES = {"ela": "exact-label accuracy", "bda": "pass-or-violation accuracy", "balanced": "balanced accuracy"}
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value * 100:.1f}%"
+
+
+def points(value: float) -> str:
+    return f"{round(value * 100, 1) + 0:+.1f}"
+
+
+def interval(change: Json) -> str:
+    return f"{points(change['low'])} to {points(change['high'])}"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+
+
+def has_changed(summary: Json) -> bool:
+    """Whether `before` and `after` were different agents. An evaluation has no `changed`: any entry is a change."""
+    knowledge = summary["knowledge"]
+    return bool(knowledge.get("changed", knowledge["entries"]) or summary.get("training"))
+
+
+def verdict(summary: Json) -> str:
+    test = summary["test"]
+    if not test:
+        return f"There is no test result yet: {summary['stop_reason']}."
+    if not test["difference"]:
+        return "No test case could be scored."
+    metric = _HEADLINE.get(summary.get("objective", ""), "ela")
+    before, after, change = test["before"][metric], test["after"][metric], test["difference"][metric]
+    cases = count(test["cases"] - test["unscored"], "held-out case")
+    if not has_changed(summary):
+        opening = "Nothing proved itself, so the knowledge is unchanged. " if "stop_reason" in summary else ""
+        return f"{opening}The agent's {_PHRASES[metric]} is {percent(before)} on {cases}."
+    figures = (
+        f"{_PHRASES[metric]} went from {percent(before)} to {percent(after)} on {cases} "
+        f"({points(change['value'])} points, 95% interval {interval(change)})."
+    )
+    if change["low"] > 0:
+        return f"It helps: {figures}"
+    return f"It does harm: {figures}" if change["high"] < 0 else f"The test cannot tell it from no change: {figures}"
+
+
+def spent(summary: Json) -> str:
+    usage = summary["usage"].values()
+    read, cached, written = (
+        sum(role[key] for role in usage) for key in ("input_tokens", "cached_tokens", "output_tokens")
+    )
+    tokens = f"{read:,} input tokens ({cached:,} cached), {written:,} output tokens"
+    return f"{count(summary['calls'], 'model call')}, {tokens}. Cost: {dollars(summary['cost'])}."
+
+
+def rubric_outcome(rubric: Json) -> str:
+    return (
+        f"{'Changed, now version ' + str(rubric['version']) if rubric['changed'] else 'Unchanged'}: {rubric['reason']}."
+    )
+
+
+def unscored(test: Json) -> str:
+    causes = ", ".join(f"{number} {cause.replace('_', ' ')}" for cause, number in test["unscored_causes"].items())
+    note = " They are left out of the scores; the change counts one as wrong if only 'after' lost it."
+    return f"Unscored: {test['unscored']}" + (f" ({causes}).{note}" if causes else ".")
+
+
+def tally(votes: list[str]) -> str:
+    return ", ".join(
+        f"{votes.count(vote)} {vote}" for vote in sorted(dict.fromkeys(votes), key=lambda v: -votes.count(v))
+    )
