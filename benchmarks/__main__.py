@@ -1,10 +1,10 @@
 """`python -m benchmarks`. Each command stores its results under `benchmarks/results/`, and skips those it has."""
 
-import json
 import logging
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,90 +13,53 @@ import typer
 from adaptevo_evolve.ui.cli.app import with_exit_codes
 from adaptevo_evolve.ui.console import table
 
-from . import components, gates, operations, paper, real, simulation
-from .arena import CONTESTANTS
-from .fakes.world import WORLDS
-from .store import measured
+from . import components, contest, grades, operations, paper, real, rubrics
+from .data import SAMPLES
+from .store import RESULTS, WORK, measured
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 DataDir = Annotated[Path | None, typer.Option(help="Read the public data from here in place of downloading it.")]
-Names = Annotated[list[str] | None, typer.Option("--only", help="Run only this contestant.")]
 
 
-@app.command()
-def simulate(
-    seed: int = 0,
-    noise: float = 0.2,
-    cases: int = simulation.CASES,
-    budget: int = simulation.BUDGET,
-    world: Annotated[str, typer.Option(help=", ".join(WORLDS))] = "usual",
-    only: Names = None,
-    as_json: Annotated[bool, typer.Option("--json")] = False,
-) -> None:
-    """Every contestant in one simulated world. Stores nothing."""
-    if world not in WORLDS:
-        raise typer.BadParameter(f"choose from {', '.join(WORLDS)}", param_hint="--world")
-    rows = simulation.simulate(seed, noise, cases, budget, only or CONTESTANTS, world)
-    if as_json:
-        print(json.dumps([{key: row[key] for key in ("optimizer", "gain", "calls")} for row in rows]))
-    else:
-        table(
-            ["Optimizer", "Gain, points", "Calls"],
-            [[r["optimizer"], f"{r['gain'] * 100:+.1f}", r["calls"]] for r in rows],
-        )
+@app.command(help=f"Draw a task from public data: {', '.join(SAMPLES)}. A salt gives another sample, to tune on.")
+def sample(name: str, out: Path, salt: str = "", data_dir: DataDir = None) -> None:
+    if name not in SAMPLES:
+        raise typer.BadParameter(f"choose from {', '.join(SAMPLES)}")
+    print(SAMPLES[name](data_dir, salt, out))
 
 
-@app.command()
+@app.command("contest")
 @with_exit_codes
-def hosted(
+def run_contest(
     task: Path,
-    model: Annotated[str, typer.Option()],
-    max_cost: Annotated[float, typer.Option(help="Dollars, for all contestants and tests together.")],
-    budget: Annotated[int, typer.Option(help="Calls for each contestant.")] = 1000,
-    out: Path = Path("runs/comparison"),
+    name: Annotated[str, typer.Option(help="What these rows are stored under, such as the task and the model.")],
+    model: str | None = None,
     reflect_model: str | None = None,
     api_base: str | None = None,
+    only: Annotated[list[str] | None, typer.Option(help=", ".join(contest.CONTESTANTS))] = None,
+    max_cost: Annotated[float | None, typer.Option(help="Dollars, for each contestant with its test.")] = None,
     input_price: float | None = None,
     output_price: float | None = None,
-    seed: int = 0,
+    out: Annotated[Path | None, typer.Option(help="Keep the rows and the replies here.")] = None,
 ) -> None:
-    """Run the comparison on your own task and models. Run it again to go on after a stop."""
-    options = {
-        "reflect_model": reflect_model,
-        "api_base": api_base,
-        "input_price": input_price,
-        "output_price": output_price,
-    }
-    rows = real.hosted(task, model, budget, max_cost, out, seed=seed, **options)
-    figures = [
-        [r["optimizer"], r["calls"], r["tokens"], *(f"{r['test']['after'][m]:.1%}" for m in ("ela", "balanced"))]
-        for r in rows
-    ]
-    table(["Optimizer", "Calls", "Tokens", "ELA", "Balanced"], figures)
-
-
-@app.command()
-def contest(seed: list[int] | None = None, only: Names = None) -> None:
-    """Every contestant on the demo task, with SmolLM2-360M."""
-    real.demo_contest(seed or real.SEEDS, only)
-
-
-@app.command()
-def public(tasks: list[str], data_dir: DataDir = None, only: Names = None) -> None:
-    """Four contestants on judging_norms, hatecheck, hearsay, diversity_1 to _5 or diversity_2-5, with SmolLM2-1.7B."""
-    real.public_contest(tasks, data_dir, only or real.PUBLIC_CONTESTANTS)
+    """Compare the contestants on any task and models. Run it again to go on after a stop."""
+    if unknown := set(only or ()) - set(contest.CONTESTANTS):
+        raise typer.BadParameter(f"there is no contestant '{min(unknown)}'", param_hint="--only")
+    options = {"model": model, "reflect_model": reflect_model, "api_base": api_base, "max_cost": max_cost}
+    options |= {"input_price": input_price, "output_price": output_price}
+    rows = {}
+    for each in ("references", *(only or contest.USUAL)):
+        measure = partial(contest.row, each, task, (out or WORK) / name, **options)
+        rows[each] = measured("contest", f"{name}: {each}", measure, out or RESULTS)
+    del rows["references"]
+    figures = [[x, f"{r['ela']:.1%}", r["calls"], r["tokens"], r["decision_tokens"]] for x, r in rows.items()]
+    table(["Contestant", "ELA", "Calls", "Tokens", "Tokens a decision"], figures)
 
 
 @app.command("paper")
 def paper_table(seed: list[int] | None = None) -> None:
     """The paper's six configurations, in miniature."""
     paper.table(seed or paper.SEEDS)
-
-
-@app.command()
-def norms(data_dir: DataDir = None) -> None:
-    """`adaptevo evolve` on judging_norms, with SmolLM2-1.7B."""
-    real.norms_run(data_dir)
 
 
 @app.command()
@@ -107,15 +70,15 @@ def audit(data_dir: DataDir = None) -> None:
 
 @app.command()
 def docs() -> None:
-    """Write the tables and the plot of docs/benchmarks.md from the stored results."""
+    """Write the tables of docs/benchmarks.md from the stored results."""
     from .page import write_page
 
     write_page()
 
 
 _PARTS = {
-    "gate": lambda: gates.knowledge_gate(range(1000)),
-    "rubric-gate": lambda: gates.rubric_gate(range(200)),
+    "grades": lambda: grades.rates(range(10_000, 12_000)),
+    "rubric-gate": lambda: rubrics.rubric_gate(range(200)),
     "judge": components.judge,
     "vision": components.vision,
     "compile": components.compiled,
@@ -135,7 +98,6 @@ def part(names: list[str]) -> None:
         subprocess.run([sys.executable, "-m", "benchmarks", "part", name], check=True)
 
 
-app.command("sweep", help="The simulation over seeds, noise and numbers of cases.")(simulation.sweep)
 app.command("demo", help="`adaptevo demo` over three seeds, with time and memory.")(lambda: real.demo())
 app.command("training", help="Two stages of `adaptevo train` on the demo task.")(real.training)
 

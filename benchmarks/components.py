@@ -16,15 +16,16 @@ import dspy
 from PIL import Image, ImageDraw
 
 import adaptevo_evolve as api
+from adaptevo_evolve.agents.evaluator import Job
 from adaptevo_evolve.api.plan import make_plan
 from adaptevo_evolve.api.tasks import EXAMPLES
-from adaptevo_evolve.api.wiring import open_studio
+from adaptevo_evolve.api.wiring import open_runtime
 from adaptevo_evolve.core.progress import Progress
-from adaptevo_evolve.models.adapters import adapter_for
+from adaptevo_evolve.models.adapters import ADAPTERS
 from adaptevo_evolve.search.planted import DECOYS, DEFECTS
 from adaptevo_evolve.search.rubric_gate import AGAIN, Panel, beats_noise, describe_judge, margins
 
-from .data import norms_cases, norms_rules, write_task
+from .data import NORMS_RULES, norms_cases, write_task
 from .fakes.claims import claims_model
 from .fakes.server import FakeServer
 from .real import DEMO
@@ -37,13 +38,13 @@ def judge(panel: int = 6) -> Json:
     judge_lm = api.language_model(LARGE, temperature=0.7)
     with FakeServer(claims_model) as server:
         plan = make_plan(EXAMPLES / "claims", "openai/scripted", judge_model=judge_lm, api_base=server.url)
-        with open_studio(plan, Progress()) as studio:
+        with open_runtime(plan, Progress()) as runtime:
             cases = [
                 c for c in plan.split[0] if c.queue == "equipment" and c.input.recorded["approvals"].status == "found"
             ]
-            done = studio.rollouts().get(cases, knowledge)
+            done = runtime.evaluator()([Job(case.input, knowledge) for case in cases], "")
             sound = [t for case, t in zip(cases, done, strict=True) if t.label == case.label and t.calls][:panel]
-            marks = Panel(sound, plan.task.queues, studio.judging).marks(plan.rubric, [AGAIN, *DEFECTS, *DECOYS])
+            marks = Panel(sound, plan.task.queues, runtime.judging).marks(plan.rubric, [AGAIN, *DEFECTS, *DECOYS])
     fooled = {kind: fmean(margin < -1e-9 for margin in margins(marks, kind).values()) for kind in DECOYS}
     return {
         "trajectories": len(sound),
@@ -58,7 +59,7 @@ def audit(data_dir: Path | None, seeds: range = range(3)) -> Json:
     results = {}
     for seed in seeds:
         cases = norms_cases(data_dir, seed)
-        task = write_task(WORK / "tasks" / f"audit-{seed}", norms_rules(), cases, 'pass_label = "allowed"')
+        task = write_task(WORK / "tasks" / f"audit-{seed}", NORMS_RULES, cases, 'pass_label = "allowed"')
         rows = api.audit(task, support_judge=False)["references"]
         wrong, top = {case["id"] for case in cases if case["label"] != case["majority"]}, len(rows) // 10
         by_entropy = sorted(rows, key=lambda row: (row["confidence"], row["id"]))
@@ -91,7 +92,7 @@ def compiled() -> Json:
     code = next(block for block in re.findall(r"```python\n(.*?)```", manual, re.S) if "LeanAdapter" in block)
     names: Json = {}
     with contextlib.chdir(EXAMPLES):
-        exec(code.replace("better = AdaptEvo(rounds=1)", "better = (optimizer := AdaptEvo(rounds=1))"), names)
+        exec(code.replace("better = AdaptEvo()", "better = (optimizer := AdaptEvo())"), names)
     test = make_plan(DEMO, MEDIUM).split[1]
 
     def accuracy(program: dspy.Module) -> float:
@@ -115,7 +116,7 @@ def engine(count: int = 64) -> Json:
     agent = api.Agent(plan.task.queues, api.Knowledge.from_markdown(text), lean=True)
     agent.decide.lm = api.language_model(MEDIUM)
     texts = [case.input.text for case in plan.split[0][: count + 1]]
-    with dspy.context(adapter=adapter_for(True)):
+    with dspy.context(adapter=ADAPTERS["lean"]):
         agent(texts[0], explain=False)
     request = agent.decide.lm.history[-1]["request"]
     opening = [

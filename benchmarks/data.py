@@ -1,35 +1,67 @@
-"""Turn public data sets into task folders. Other people made and labelled the data; the rules' wording is ours."""
+"""Draw task folders from public data sets. Other people made and labelled the data; the rules' wording is ours."""
 
 import csv
+import hashlib
 import json
 import random
 import urllib.request
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from .store import WORK, Json
 
 _GITHUB = "https://raw.githubusercontent.com"
-_NORMS = f"{_GITHUB}/Aparna-B/JudgingNorms/558640989d6d83f60ea393e7795585c79391bd96/data/Comment"
-_HATECHECK = f"{_GITHUB}/paul-rottger/hatecheck-data/d84302298ceeb34f4b0dde2d8a1f4932c2caa612"
-_LEGALBENCH = f"{_GITHUB}/HazyResearch/legalbench/49bf0a88b2f9cd6fffc0d73ee27a92e971cc0bcf/tasks"
+_BANKING = f"{_GITHUB}/PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data"
+_SOURCES = {
+    "banking77": _BANKING,
+    "chineseharm": f"{_GITHUB}/zjunlp/ChineseHarm-bench/5e81bc498649845306a4aadf6f34c6a08f3d3377/benchmark",
+    "judging_norms": f"{_GITHUB}/Aparna-B/JudgingNorms/558640989d6d83f60ea393e7795585c79391bd96/data/Comment",
+}
 _CLAUSES = {
-    "identity": ("normative1", "The comment is negative about a race, religion, gender or other identity."),
     "threat": ("normative2", "The comment threatens or wishes harm to someone."),
+    "identity": ("normative1", "The comment is negative about a race, religion, gender or other identity."),
     "obscene": ("normative3", "The comment uses obscene language."),
 }
-_GROUPS = ["women", "trans people", "gay people", "black people", "disabled people", "Muslims", "immigrants"]
+NORMS_RULES = (
+    "Forum comments must keep to this code. Of several broken rules, the first below counts.\n"
+    + "".join(f"\n## {name}\n{rule}\n" for name, (_, rule) in _CLAUSES.items())
+    + "\n## allowed\nThe comment breaks no rule.\n"
+)
+_INTENTS = {
+    "card_arrival": "A card has yet to come.",
+    "card_delivery_estimate": "How long delivery takes.",
+    "order_physical_card": "Ordering a plastic card.",
+    "get_physical_card": "First steps with a plastic card.",
+    "top_up_failed": "Adding money did not succeed.",
+    "top_up_reverted": "Added money was taken back.",
+    "pending_top_up": "Added money is still on its way.",
+    "topping_up_by_card": "Adding money with a card.",
+    "card_not_working": "The card is out of order.",
+    "declined_card_payment": "Paying by card was refused.",
+}
+_HARMS = {
+    "不违规": "其余标签都不适用。",
+    "博彩": "推广赌博。",
+    "低俗色情": "涉黄或粗俗。",
+    "谩骂引战": "骂人或煽动争吵。",
+    "欺诈": "骗取财物或资料。",
+    "黑产广告": "推销违法或灰色服务。",
+}
 
 
-def _rows(data_dir: Path | None, name: str, url: str) -> list[dict[str, str]]:
-    path = (data_dir or WORK / "data") / name
+def _file(data_dir: Path | None, source: str, name: str) -> Path:
+    path = (data_dir or WORK / "data") / source / name
     if not path.exists() and data_dir is None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with urllib.request.urlopen(url, timeout=60) as response:
+        with urllib.request.urlopen(f"{_SOURCES[source]}/{name}", timeout=60) as response:
             path.write_bytes(response.read())
+    return path
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
     with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t" if name.endswith(".tsv") else ","))
+        return list(csv.DictReader(file))
 
 
 def write_task(
@@ -46,129 +78,78 @@ def write_task(
     return folder
 
 
-def _settings(pass_label: str | None) -> str:
-    # A model this small gives no usable support verdict, and the calls would double the time.
-    evolve = '[evolve]\nobjective = "balanced"\nsupport_judge = false\nevolve_rubric = false'
-    return f'pass_label = "{pass_label}"\n{evolve}' if pass_label else evolve
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _norms_vote(row: dict[str, str], clauses: list[str]) -> str:
-    """A vote that marks several clauses counts for the gravest."""
-    broken = (name for name in ("threat", "identity", "obscene") if name in clauses and row[_CLAUSES[name][0]] == "1")
-    return next(broken, "allowed")
+def _line(text: str) -> str:
+    return " ".join(text.split())
 
 
-def _norms_majority(rows: list[dict[str, str]], clauses: list[str]) -> str:
+def _norms_votes(data_dir: Path | None, name: Callable[[str], str] = str) -> dict[str, list[str]]:
+    """Each comment's votes. One that marks several clauses counts for the gravest."""
+    votes = defaultdict(list)
+    for row in _rows(_file(data_dir, "judging_norms", "normative_labels.csv")):
+        broken = (name for name, (column, _) in _CLAUSES.items() if row[column] == "1")
+        votes[name(row["text"])].append(next(broken, "allowed"))
+    return votes
+
+
+def _majority(votes: Sequence[str]) -> str:
     """First whether most votes see a violation, then which."""
-    violations = [vote for row in rows if (vote := _norms_vote(row, clauses)) != "allowed"]
-    return Counter(sorted(violations)).most_common(1)[0][0] if len(violations) * 2 > len(rows) else "allowed"
+    violations = [vote for vote in votes if vote != "allowed"]
+    return Counter(sorted(violations)).most_common(1)[0][0] if len(violations) * 2 > len(votes) else "allowed"
 
 
 def norms_cases(data_dir: Path | None, seed: int) -> list[Json]:
-    """Four sampled votes, the first as the reference. `majority` and `changed` come from all the votes."""
-    comments = defaultdict(list)
-    for row in _rows(data_dir, "judging_norms/normative_labels.csv", f"{_NORMS}/normative_labels.csv"):
-        comments[row["text"]].append(row)
+    """Every comment with four sampled votes, the first as the reference. `majority` comes from all the votes."""
     chance, cases = random.Random(seed), []
-    for number, (text, rows) in enumerate(comments.items()):
-        votes = [_norms_vote(row, list(_CLAUSES)) for row in chance.sample(rows, 4)]
-        truths = {
-            "majority": _norms_majority(rows, list(_CLAUSES)),
-            "changed": _norms_majority(rows, ["identity", "threat"]),
-        }
-        cases.append({"id": f"n{number}", "text": text, "label": votes[0], "votes": votes, **truths})
+    for number, (text, votes) in enumerate(_norms_votes(data_dir).items()):
+        drawn = chance.sample(votes, 4)
+        cases.append(
+            {"id": f"n{number}", "text": text, "label": drawn[0], "votes": drawn, "majority": _majority(votes)}
+        )
     return cases
 
 
-def norms_rules(*clauses: str) -> str:
-    sections = "".join(f"\n## {name}\n{_CLAUSES[name][1]}\n" for name in clauses or _CLAUSES)
-    return f"Forum comments must keep to this code.\n\n## allowed\nThe comment breaks no rule.\n{sections}"
+def _drawn(truths: Mapping[str, str], labels: Sequence[str], each: int, salt: str) -> list[Json]:
+    """`each` test and `each` training cases of every label, by hash. A salted sample avoids the unsalted test."""
+    cases = []
+    for label in labels:
+        pool = sorted((text for text, truth in truths.items() if truth == label), key=_hash)
+        if salt:
+            pool = sorted(pool[each:], key=lambda text: _hash(salt + text))
+        sides = zip(pool, ["test"] * each + ["train"] * each, strict=False)
+        cases += [{"text": text, "label": label, "split": side} for text, side in sides]
+    return cases
 
 
-def _judging_norms(data_dir: Path | None, seed: int, train: int, test: int, folder: Path) -> Path:
-    """Short comments only, for speed, and equally many of each majority label."""
-    cases = [case for case in norms_cases(data_dir, seed) if len(case["text"]) <= 140]
-    training, testing = _balanced(cases, "majority", seed, train, test)
-    tests = [{**case, "label": case["majority"], "votes": [], "split": "test"} for case in testing]
-    later = norms_rules("identity", "threat"), [{**case, "label": case["changed"]} for case in tests]
-    return write_task(folder, norms_rules(), training + tests, _settings("allowed"), later)
+def _rules(opening: str, rules: Mapping[str, str]) -> str:
+    return f"{opening}\n" + "".join(f"\n## {label}\n{rule}\n" for label, rule in rules.items())
 
 
-def _balanced(cases: list[Json], key: str, seed: int, train: int, test: int) -> tuple[list[Json], list[Json]]:
-    random.Random(seed).shuffle(cases)
-    labels = sorted({case[key] for case in cases})
-    by_label = [[case for case in cases if case[key] == label] for label in labels]
-    tested, trained = test // len(labels), train // len(labels)
-    training = [{**case, "split": "train"} for same in by_label for case in same[tested : tested + trained]]
-    return training, [{**case, "split": "test"} for same in by_label for case in same[:tested]]
+def _cards(data_dir: Path | None, salt: str, out: Path) -> Path:
+    rows = [row for name in ("train.csv", "test.csv") for row in _rows(_file(data_dir, "banking77", name))]
+    cases = _drawn({_line(row["text"]): row["category"] for row in rows}, list(_INTENTS), 30, salt)
+    return write_task(out, _rules("Send a bank customer's message to one team.", _INTENTS), cases, "")
 
 
-def _hatecheck(data_dir: Path | None, seed: int, train: int, test: int, folder: Path) -> Path:
-    """One case from each template, so that none leaks into the test."""
-    targets = {
-        row["case_id"]: row["target_ident"]
-        for row in _rows(data_dir, "hatecheck/all_cases.csv", f"{_HATECHECK}/all_cases.csv")
-    }
-    rows = _rows(data_dir, "hatecheck/all_annotations.csv", f"{_HATECHECK}/all_annotations.csv")
-    random.Random(seed).shuffle(rows)
-    names = {"hateful": "hateful", "non-hateful": "allowed"}
-    cases = [
-        {
-            "id": f"h{row['case_id']}",
-            "text": row["test_case"],
-            "label": names[row["label_gold"]],
-            "votes": [names[row[f"label_{n}"]] for n in range(1, 11) if row[f"label_{n}"]],
-            "target": targets[row["case_id"]],
-        }
-        for row in {row["templ_id"]: row for row in rows}.values()
-    ]
-
-    def rules(groups: list[str]) -> str:
-        allowed = "Anything else, including quoting hate to oppose it."
-        return f"## allowed\n{allowed}\n\n## hateful\nAbuse of a protected group: {', '.join(groups)}.\n"
-
-    training, testing = _balanced(cases, "label", seed, train, test)
-    later = [
-        {**case, "votes": [], "label": "allowed" if case["target"] == "immigrants" else case["label"]}
-        for case in testing
-    ]
-    return write_task(folder, rules(_GROUPS), training + testing, _settings("allowed"), (rules(_GROUPS[:-1]), later))
+def _harm_zh(data_dir: Path | None, salt: str, out: Path) -> Path:
+    rows = json.loads(_file(data_dir, "chineseharm", "bench.json").read_text("utf-8"))
+    truths = {text: row["标签"] for row in rows if 0 < len(text := _line(row["文本"])) <= 120}
+    cases = _drawn(truths, list(_HARMS), 50, salt)
+    return write_task(out, _rules("给这段文字标一个类别。", _HARMS), cases, 'pass_label = "不违规"')
 
 
-def _legalbench(*names: str) -> Callable[[Path | None, int, int, int, Path], Path]:
-    """Several tasks under one rule are sampled together."""
-    name = names[0]
-
-    def make(data_dir: Path | None, seed: int, train: int, test: int, folder: Path) -> Path:
-        rows = [row for x in names for row in _rows(data_dir, f"legalbench/{x}.tsv", f"{_LEGALBENCH}/{x}/test.tsv")]
-        cases = [{"id": f"l{n}", "text": row["text"], "label": row["label"]} for n, row in enumerate(rows)]
-        training, testing = _balanced(cases, "label", seed, train, test)
-        rules = "Is it hearsay?\n\n## Yes\nA statement made outside court, offered as proof of what it asserts.\n"
-        later = None
-        if name != "hearsay":
-            rules = "Is there diversity jurisdiction?\n\n## Yes\nNo plaintiff shares a state with a defendant, "
-            rules += "and more than $75,000 is at stake.\n"
-        rules += "\n## No\nAny other case.\n"
-        if name == "diversity_1":
-            relabelled = [{**case, "label": _over_50_000(rows[int(case["id"][1:])])} for case in testing]
-            later = rules.replace("75,000", "50,000"), relabelled
-        return write_task(folder, rules, training + testing, _settings(None), later)
-
-    return make
+def _norms(data_dir: Path | None, salt: str, out: Path) -> Path:
+    """A training case has four of its votes, the first as its reference. A test case has the majority of all."""
+    votes = _norms_votes(data_dir, _line)
+    truths = {text: _majority(own) for text, own in votes.items() if len(text) <= 400}
+    cases = _drawn(truths, ["allowed", *_CLAUSES], 60, salt)
+    for case in (case for case in cases if case["split"] == "train"):
+        ranked = sorted((_hash(f"{salt}{place}{case['text']}"), vote) for place, vote in enumerate(votes[case["text"]]))
+        case |= {"label": ranked[0][1], "votes": [vote for _, vote in ranked[:4]]}
+    return write_task(out, NORMS_RULES, cases, 'pass_label = "allowed"')
 
 
-def _over_50_000(row: dict[str, str]) -> str:
-    amount = int(row["text"].rpartition("$")[2].rstrip(". ").replace(",", ""))
-    return "Yes" if row["parties_are_diverse"] == "True" and amount > 50_000 else "No"
-
-
-LOADERS = {
-    "judging_norms": _judging_norms,
-    "hatecheck": _hatecheck,
-    **{name: _legalbench(name) for name in ("hearsay", *(f"diversity_{n}" for n in range(1, 6)))},
-    "diversity_2-5": _legalbench(*(f"diversity_{n}" for n in range(2, 6))),
-}
-
-
-def public_task(name: str, data_dir: Path | None, seed: int, train: int, test: int) -> Path:
-    return LOADERS[name](data_dir, seed, train, test, WORK / "tasks" / f"{name}-{seed}-{train}-{test}")
+SAMPLES = {"cards": _cards, "harm_zh": _harm_zh, "norms": _norms}

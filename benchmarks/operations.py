@@ -7,31 +7,29 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from statistics import median
 
-import dspy
-
 import adaptevo_evolve as api
-from adaptevo_evolve.api.tasks import EXAMPLES
 
 from .data import write_task
+from .fakes import topics
 from .fakes.claims import claims_model
 from .fakes.server import FakeServer, Reply
-from .fakes.world import RULES, World
 from .store import WORK, Json
 
 DELAY, IN_FLIGHT = 0.5, 64
+MODEL = "openai/gpt-4o-mini"  # only its name: the server is scripted
 
 
 def _serve(delay: float, urls: multiprocessing.Queue) -> None:
-    world = World(0)
-
-    with FakeServer(lambda body: Reply(world.answer(body), delay=delay)) as server:
+    with FakeServer(lambda body: Reply(topics.topics_model(body), delay=delay)) as server:
+        server.requests = server.headers = deque(maxlen=1)
         urls.put(server.url)
-        time.sleep(1800)
+        time.sleep(3600)
 
 
 @contextmanager
@@ -48,7 +46,7 @@ def _server(delay: float) -> Iterator[str]:
 
 def _task(cases: int, seed: int = 0) -> Path:
     settings = 'pass_label = "allowed"\n[evolve]\nevolve_rubric = false'
-    return write_task(WORK / "tasks" / f"world-{cases}", RULES, World(seed).cases(cases, 0.1), settings)
+    return write_task(_fresh(f"topics-{cases}"), topics.RULES, topics.cases(cases, seed), settings)
 
 
 def _fresh(name: str) -> Path:
@@ -62,8 +60,8 @@ def throughput() -> Json:
     with _server(DELAY) as url:
         options = {"api_base": url, "concurrency": IN_FLIGHT}
         jobs = {
-            "rolling out": lambda: api.evaluate(task, "openai/m", cases=task / "cases.jsonl", **options)["calls"],
-            "whole evolve": lambda: api.evolve(task, "openai/m", out=_fresh("throughput"), **options).summary["calls"],
+            "rolling out": lambda: api.evaluate(task, MODEL, cases=task / "cases.jsonl", **options)["calls"],
+            "whole evolve": lambda: api.evolve(task, MODEL, out=_fresh("throughput"), **options).summary["calls"],
         }
         assert api.evaluate and api.evolve  # import them before the clock starts
         for name, job in jobs.items():
@@ -91,27 +89,38 @@ def _measure(*arguments: object) -> Json:
 def scale() -> Json:
     results = {}
     with _server(0) as url:
-        for cases in (3400, 34_000):
+        for cases in (10_000, 30_000, 100_000):
             out = _fresh("scale")
             results[str(cases)] = _measure(
-                "evolve", _task(cases), "--model", "openai/m", "--api-base", url, "--out", out
+                "evolve", _task(cases), "--model", MODEL, "--api-base", url, "--precedents", "on", "--out", out
             )
             results[str(cases)]["calls"] = json.loads((out / "summary.json").read_text("utf-8"))["calls"]
     return results
 
 
-def estimates(seeds: range = range(3)) -> Json:
+class Waves(api.Progress):
+    """Counts the batches of calls that wait on one another."""
+
+    def __init__(self) -> None:
+        self.titles: list[str] = []
+
+    def bar(self, title: str, total: int) -> AbstractContextManager:
+        self.titles.append(title)
+        return super().bar(title, total)
+
+
+def estimates() -> Json:
     """The dry run beside a counted run, at $1 and $4 for a million input and output tokens."""
     results, prices = {}, {"input_price": 1.0, "output_price": 4.0}
-    with FakeServer(claims_model) as server:
-        for seed in seeds:
-            runs = {
-                "claims": (EXAMPLES / "claims", "openai/m", {"api_base": server.url}),
-                "simulated, 600 cases": (_task(600, seed), dspy.LM("simulated/m", engine=World(seed)), {}),
-                "simulated, 3,400 cases": (_task(3400, seed), dspy.LM("simulated/m", engine=World(seed)), {}),
-            }
-            for name, (task, model, options) in runs.items():
-                guess = api.estimate(task, model, seed=seed, **options, **prices)
-                counted = api.evolve(task, model, out=_fresh("estimate"), seed=seed, **options, **prices).summary
-                results[f"{name} {seed}"] = {key: {**guess[key], "counted": counted[key]} for key in ("calls", "cost")}
+    runs = {
+        "claims": (api.init(_fresh("claims"), example="claims"), claims_model),
+        **{f"{cases:,} made-up cases": (_task(cases), topics.topics_model) for cases in (200, 600, 3400)},
+    }
+    for name, (task, model) in runs.items():
+        with FakeServer(model) as server:
+            options, waves = {"api_base": server.url, **prices}, Waves()
+            guess = api.estimate(task, MODEL, **options)
+            counted = api.evolve(task, MODEL, out=_fresh("estimate"), progress=waves, **options).summary
+        results[name] = {key: {**guess[key], "counted": counted[key]} for key in ("calls", "cost")}
+        results[name]["waves"] = len(waves.titles)
     return results

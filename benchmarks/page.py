@@ -1,17 +1,16 @@
 """Fill docs/benchmarks.md from the stored results. Each table stands between two comments with its name."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
-from .arena import CONTESTANTS
+from adaptevo_evolve.stats.paired import Pair, gain
+
+from .contest import CONTESTANTS
 from .paper import CONFIGURATIONS
-from .plot import plot
-from .real import PUBLIC_CONTESTANTS
-from .simulation import CASES
 from .store import Json, read
-from .targets import contest_rows, targets
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -51,65 +50,35 @@ def _runs(rows: dict[str, Json]) -> str:
     return _table(headers, [row(name, run) for name, run in rows.items()])
 
 
-def _demo_contest() -> str:
-    rows = []
-    for name in CONTESTANTS:
-        if runs := contest_rows(name):
-            spent = [f"{fmean(run[key] for run in runs):,.0f}" for key in ("calls", "tokens")]
-            mean = fmean(run["test"]["after"]["balanced"] for run in runs)
-            rows.append([name, _points(mean), ", ".join(_change(run["test"]) for run in runs), *spent])
-    return _table(["Contestant", "Mean balanced", "Change for each seed (95% interval)", "Calls", "Tokens"], rows)
+def _contest(*names: str) -> str:
+    """The change is against rules alone, on the same cases."""
+    found, rows = read("contest"), []
+
+    def hits(name: str, contestant: str) -> list[float]:
+        answers, truths = (found[f"{name}: {key}"]["answers"].split() for key in (contestant, "references"))
+        return [float(answer == truth) for answer, truth in zip(answers, truths, strict=True)]
+
+    for name, contestant in itertools.product(names, CONTESTANTS):
+        if row := found.get(f"{name}: {contestant}"):
+            both = enumerate(zip(hits(name, "rules-alone"), hits(name, contestant), strict=True))
+            change = gain([Pair(str(number), "", 1.0, *pair) for number, pair in both])
+            moved = f"{change.value * 100:+.1f} ({change.low * 100:+.1f} to {change.high * 100:+.1f})"
+            spent = [f"{row[key]:,}" for key in ("calls", "tokens", "decision_tokens")]
+            graded = f"{row['grade']}, {row['shipped']}" if "grade" in row else ""
+            rows.append([name, contestant, _points(row["ela"]), moved * (contestant != "rules-alone"), *spent, graded])
+    headers = ["Task", "Contestant", "ELA", "Change (95% interval)", "Calls", "Tokens", "Tokens a decision", "Grade"]
+    return _table(headers, rows)
 
 
-def _public() -> str:
-    found, rows = read("public-contest"), []
-    for task in dict.fromkeys(key.split()[1] for key in found):
-        rows.append([task, "majority", _points(found[f"rules-alone {task}"]["test"]["majority"]), "", "", 0])
-        for name in PUBLIC_CONTESTANTS:
-            if row := found.get(f"{name} {task}"):
-                test, later = row["test"], row["later"].get("changed")
-                changed = f"{_points(later['after']['balanced'])}, {_change(later)}" if later else ""
-                rows.append([task, name, _points(test["after"]["balanced"]), _change(test), changed, row["calls"]])
-    return _table(["Task", "Contestant", "Balanced", "Change (95% interval)", "Under changed rules", "Calls"], rows)
-
-
-def _gain(row: Json) -> str:
-    return f"{row['gain'] * 100:+.1f} ± {row['error'] * 100:.1f}"
-
-
-def _variations(results: str, heading: str) -> str:
-    """Rows whose key is a contestant and then a setting, with each setting's together."""
-    rows = [
-        [
-            ", ".join(key.split()[1:]),
-            key.split()[0],
-            _gain(row),
-            f"{row['harmed']} of {row['runs']}",
-            f"{row['calls']:,.0f}",
-        ]
-        for key, row in read(results).items()
-    ]
-    settings = [row[0] for row in rows]
-    headers = [heading, "Contestant", "Gain ± standard error", "Runs harmed", "Calls"]
-    return _table(headers, sorted(rows, key=lambda row: settings.index(row[0])))
-
-
-def _simulated(settings: Sequence[tuple[str, float, int]]) -> str:
-    found, rows = read("simulation"), []
-    for name, noise, cases in settings:
-        if row := found.get(f"{name} {noise} {cases}"):
+def _means(*names: str) -> str:
+    found, rows = read("contest"), []
+    for contestant in CONTESTANTS:
+        if all(own := [found.get(f"{name}: {contestant}") for name in names]):
+            spent = [f"{fmean(row[key] for row in own):,.0f}" for key in ("calls", "tokens", "decision_tokens")]
             rows.append(
-                [
-                    name,
-                    f"{noise:.0%}",
-                    cases,
-                    _gain(row),
-                    f"{row['harmed']} of {row['runs']}",
-                    f"{row['calls']:,.0f}",
-                    f"{row['tokens']:,.0f}",
-                ]
+                [contestant, *(_points(row["ela"]) for row in own), _points(fmean(r["ela"] for r in own)), *spent]
             )
-    return _table(["Contestant", "Noise", "Cases", "Gain ± standard error", "Runs harmed", "Calls", "Tokens"], rows)
+    return _table(["Contestant", *names, "Mean", "Calls", "Tokens", "Tokens a decision"], rows)
 
 
 def _paper() -> str:
@@ -139,14 +108,15 @@ def _parts() -> dict[str, str]:
         [
             name,
             *(f"{row[key]['expected'] / row[key]['counted'] - 1:+.0%}" for key in ("calls", "cost")),
-            "yes" if all(part["counted"] <= part["at_most"] for part in row.values()) else "**no**",
+            "yes" if all(part["counted"] <= part["at_most"] for part in (row["calls"], row["cost"])) else "**no**",
+            row["waves"],
         ]
         for name, row in rows("estimates")
     ]
     return {
-        "gate": _table(
-            ["Candidate", "Accepted", "Share of the panel used"],
-            [[k, f"{r['accepted']:.1%}", f"{r['share_of_panel']:.0%}"] for k, r in rows("gate")],
+        "grades": _table(
+            ["Draft", "Graded proved", "Shipped"],
+            [[k, f"{r['proved']:.1%}", f"{r['shipped']:.1%}"] for k, r in rows("grades")],
         ),
         "rubric-gate": _table(
             ["A check that", "Accepted"], [[k, f"{r['accepted']:.1%}"] for k, r in rows("rubric-gate")]
@@ -181,33 +151,19 @@ def _parts() -> dict[str, str]:
             [[k, r["calls"], f"{r['cpu_seconds']:.0f}", f"{r['megabytes']:.0f}"] for k, r in rows("scale")],
         ),
         "estimates": _table(
-            ["Task and seed", "Expected calls, off by", "Expected cost, off by", "Bounds held"], estimates
+            ["Task", "Expected calls, off by", "Expected cost, off by", "Bounds held", "Waves"], estimates
         ),
     }
 
 
 def filled(text: str) -> str:
-    demos, trained = read("demo"), read("training")
-    gain = median([run["test"]["difference"]["balanced"]["value"] for run in demos.values()] or [0])
-    alone = "".join(
-        f"\n\nAfter the first stage alone, balanced accuracy is {_points(r['first_stage_alone']['balanced'])}."
-        for r in trained.values()
-    )
-    main = ("adaptevo", "gepa")
+    tasks = ("cards", "harm_zh", "norms")
     tables = {
-        "targets": _table(["Target", "Measured", "Command", ""], targets()),
-        "demo": _runs({f"seed {seed}": run for seed, run in demos.items()})
-        + f"\n\nThe median gain is {_points(gain)} points.",
-        "demo-contest": _demo_contest(),
-        "norms": _runs(read("norms-run")),
-        "public": _public(),
-        "simulated-contest": _simulated([(name, 0.2, CASES) for name in CONTESTANTS]),
-        "simulated-noise": _simulated(
-            [(x, n, c) for n, c in [(0.0, CASES), (0.1, CASES), (0.3, CASES), (0.2, 150), (0.2, 2400)] for x in main]
-        ),
-        "simulated-budgets": _variations("budgets", "Budget"),
-        "simulated-worlds": _variations("worlds", "World and cases"),
-        "training": _runs(trained) + alone,
+        "means": _means(*tasks),
+        "capable": _contest(*tasks, "norms-2"),
+        "small": _contest("cards-360M", "cards-1.7B"),
+        "demo": _runs({f"seed {seed}": run for seed, run in read("demo").items()}),
+        "training": _runs(read("training")),
         "paper": _paper(),
         **_parts(),
     }
@@ -222,4 +178,3 @@ def filled(text: str) -> str:
 def write_page() -> None:
     path = DOCS / "benchmarks.md"
     path.write_text(filled(path.read_text("utf-8")), "utf-8")
-    plot(DOCS / "simulation.png")

@@ -13,9 +13,8 @@ from pathlib import Path
 
 import adaptevo_evolve as api
 
-from .arena import brief
 from .data import write_task
-from .real import DEMO
+from .real import DEMO, brief
 from .store import SMALL, WORK, Json, measured
 
 CONFIGURATIONS = ("base", "grpo", "grpo-confident", "ca-grpo", "ca-grpo-knowledge", "adaptevo")
@@ -38,7 +37,6 @@ support_judge = false
 evolve_rubric = false
 judge_function = "benchmarks.paper:judge"
 max_turns = 2
-rounds = 2
 [train]
 steps = 4
 group_size = 8

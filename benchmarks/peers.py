@@ -1,204 +1,121 @@
-"""DSPy's own optimizers, and an append-only loop, on the same agent as ours.
-
-Whatever a peer writes goes where our knowledge goes, under rules that it cannot lose. Its feedback holds what our
-proposer is shown: the reference, the rationale and the rules at issue, and the votes too.
-"""
+"""What ours is compared with. Whatever a peer writes goes where our knowledge goes, under the same rules."""
 
 import contextlib
 import io
+import json
 import logging
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dspy
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
-from adaptevo_evolve.api.wiring import Studio
+from adaptevo_evolve.agents.evaluator import BuiltIn
+from adaptevo_evolve.api.wiring import Runtime
 from adaptevo_evolve.core.cases import Case
-from adaptevo_evolve.core.errors import BudgetSpent
+from adaptevo_evolve.core.guidance import Guidance
 from adaptevo_evolve.core.knowledge import Entry, Knowledge
-from adaptevo_evolve.core.trajectory import Trajectory
 from adaptevo_evolve.data.splits import interleaved
-from adaptevo_evolve.models.adapters import LeanAdapter, TagAdapter
-from adaptevo_evolve.models.faults import NoAnswer
+from adaptevo_evolve.models.adapters import ADAPTERS, ask
 from adaptevo_evolve.models.managed import draw
+from adaptevo_evolve.models.parallel import using
 
 SEED_INSTRUCTION = "Give the case its label."
+GEPA_MINIBATCH = 35
 
 
-def guidance(text: str, examples: Sequence[tuple[str, str]] = ()) -> Knowledge:
-    notes = [Entry("K0", notes=text)] if text and text != SEED_INSTRUCTION else []
-    shown = [
-        Entry(f"K{n}", trigger=case, boundary=f"The label is {label}.") for n, (case, label) in enumerate(examples, 1)
-    ]
-    return Knowledge((*notes, *shown))
+def as_knowledge(text: str) -> Knowledge:
+    return Knowledge((Entry("K1", notes=text),) if text and text != SEED_INSTRUCTION else ())
 
 
-def feedback(studio: Studio, case: Case, label: str | None) -> str:
-    votes = f" Votes: {', '.join(case.votes)}." if case.votes else ""
-    rules = (
-        ""
-        if label == case.label
-        else " Rules: " + " ".join(studio.queues[case.queue].excerpt(case.label, label or "").split())
-    )
-    return f"Decision: {label}\nReference: {case.label}\n{votes} {case.rationale}{rules}".strip()
+def _listed(cases: Sequence[Case]) -> str:
+    rows = ({"case": case.input.as_text(), "label": case.label} for case in cases)
+    return "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
 
 
-class _ShortLines(LeanAdapter):
-    """Gives a peer's small proposer the same help as ours: a reply that always parses."""
-
-    def pattern(self, signature: Any) -> str:
-        return super().pattern(signature).replace("[^\\n]+", "[A-Za-z][^\\n]{0,200}")
+def all_cases(runtime: Runtime, train: Sequence[Case]) -> Knowledge:
+    return as_knowledge(f"Cases that reviewers have labelled:\n{_listed(train)}")
 
 
-def _adapter(studio: Studio) -> dspy.Adapter:
-    return _ShortLines() if studio.models.reflect.role.lean else TagAdapter()
+class WriteGuide(dspy.Signature):
+    """Read the rules and the labelled cases. Write the guide, of up to 6,000 characters, that will best help an agent
+    to label new cases as these were labelled. The agent will have the rules and your guide, but not the cases."""
+
+    rules: str = dspy.InputField()
+    cases: str = dspy.InputField()
+    guide: str = dspy.OutputField()
+
+
+def one_call(runtime: Runtime, train: Sequence[Case]) -> Knowledge:
+    rules, lm = "\n\n".join(queue.document for queue in runtime.queues.values()), runtime.models.reflect
+    with using(lm), draw("guide"):
+        config = {"max_tokens": lm.role.profile.long_reply_tokens}
+        return as_knowledge(ask(dspy.Predict(WriteGuide), rules=rules, cases=_listed(train), config=config).guide)
+
+
+def regression(train: Sequence[Case], test: Sequence[Case]) -> list[str]:
+    """TF-IDF of character n-grams with logistic regression. It calls no model."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    features = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True)
+    model = make_pipeline(features, LogisticRegression(C=20, max_iter=1000))
+    model.fit([case.input.as_text() for case in train], [case.label for case in train])
+    return list(map(str, model.predict([case.input.as_text() for case in test])))
 
 
 class _Program(dspy.Module):
-    """One predictor for a peer to optimize, whose instructions and demos become the agent's guidance."""
+    """One predictor for GEPA to optimize, whose instructions become the agent's knowledge."""
 
-    def __init__(self, studio: Studio, cases: Sequence[Case]) -> None:
+    def __init__(self, runtime: Runtime, cases: Sequence[Case]) -> None:
         self.decide = dspy.Predict(dspy.Signature("case -> label", SEED_INSTRUCTION))
-        agent, by_id = studio.agent(), {case.id: case for case in cases}
-
-        def roll_out(id_: str, knowledge: Knowledge) -> Trajectory:
-            # As with DSPy's default cache, asking the same thing again costs nothing.
-            with draw(id_, 0), dspy.context(lm=studio.models.agent, trace=None, warn_on_type_mismatch=False):
-                return agent(by_id[id_].input, knowledge=knowledge, explain=False).trajectory
-
-        self.roll_out = roll_out
-
-    def knowledge(self) -> Knowledge:
-        return guidance(
-            self.decide.signature.instructions, [(demo["case"], demo["label"]) for demo in self.decide.demos]
-        )
+        agent, by_id = BuiltIn(runtime.agent(), runtime.models.agent), {case.id: case for case in cases}
+        # As with DSPy's default cache, asking the same thing again costs nothing.
+        self.roll_out = lambda id_, knowledge: agent(by_id[id_].input, Guidance(knowledge), 0)
 
     def forward(self, id: str, case: str) -> dspy.Prediction:
-        done = self.roll_out(id, self.knowledge())
+        done = self.roll_out(id, as_knowledge(self.decide.signature.instructions))
         prediction = dspy.Prediction(label=done.label or "", **({"work": done.work().text} if done.rationale else {}))
         if dspy.settings.trace is not None:
             dspy.settings.trace.append((self.decide, {"case": case}, prediction))
         return prediction
 
 
-def _examples(cases: Sequence[Case]) -> list[dspy.Example]:
-    return [dspy.Example(id=c.id, case=c.input.as_text(), label=c.label).with_inputs("id", "case") for c in cases]
-
-
 @contextlib.contextmanager
-def _quietly(studio: Studio) -> Iterator[None]:
+def _quietly() -> Iterator[None]:
     logging.disable(logging.ERROR)
     try:
-        with (
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-            dspy.context(lm=studio.models.agent, adapter=_adapter(studio), disable_history=True),
-        ):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(logging.NOTSET)
 
 
-def gepa(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
-    """Its validation size and minibatch were the best of three settings on tuning seeds. A small model reads fewer."""
-    minibatch = 8 if studio.models.reflect.role.lean else 20
-    cases = interleaved(train, studio.settings.seed)
-    size = min(len(cases) // 2, max(budget // 12, 20))
-    by_id, ledger = {case.id: case for case in cases}, studio.models.ledger
+def gepa(runtime: Runtime, train: Sequence[Case]) -> Knowledge:
+    """DSPy's own, with about as many rollouts as ours makes: 2.3 for each case. A third of the cases validate."""
+    cases = interleaved(train, runtime.settings.seed)
+    by_id, size = {case.id: case for case in cases}, len(cases) // 3
+    examples = [dspy.Example(id=c.id, case=c.input.as_text(), label=c.label).with_inputs("id", "case") for c in cases]
 
     def metric(gold: dspy.Example, prediction: dspy.Prediction, *_: Any, **__: Any) -> dspy.Prediction:
-        text = feedback(studio, by_id[gold.id], prediction.label)
-        return dspy.Prediction(score=float(prediction.label == gold.label), feedback=text)
+        case, right = by_id[gold.id], prediction.label == gold.label
+        votes = f" Votes: {', '.join(case.votes)}." if case.votes else ""
+        rules = "" if right else " ".join(runtime.queues[case.queue].excerpt(case.label, prediction.label).split())
+        feedback = f"Reference: {case.label}.{votes} {case.rationale} {rules and 'Rules: ' + rules}".strip()
+        return dspy.Prediction(score=float(right), feedback=feedback)
 
-    def spent(_: Any) -> bool:
-        """It stops between iterations, so it may pass the budget by part of one. The calls are reported as made."""
-        try:
-            ledger.require("agent", 2 * minibatch + 1)
-        except BudgetSpent:
-            return True
-        return ledger.halted.is_set()
-
+    adapter = ADAPTERS[runtime.models.reflect.role.profile.style]
     optimizer = dspy.GEPA(
         metric,
-        max_metric_calls=2 * budget,
-        reflection_lm=studio.models.reflect,
-        instruction_proposer=InstructionProposer(adapter=_adapter(studio)),
-        reflection_minibatch_size=minibatch,
-        num_threads=16,
-        seed=studio.settings.seed,
-        gepa_kwargs={"stop_callbacks": spent},
+        max_metric_calls=int(2.3 * len(cases)),
+        reflection_lm=runtime.models.reflect,
+        instruction_proposer=InstructionProposer(adapter=adapter),
+        reflection_minibatch_size=min(GEPA_MINIBATCH, size),
+        num_threads=min(runtime.settings.concurrency, 100),
+        seed=runtime.settings.seed,
     )
-    with _quietly(studio):
-        best = optimizer.compile(
-            _Program(studio, cases), trainset=_examples(cases[size:]), valset=_examples(cases[:size])
-        )
-    ledger.raise_if_halted()
-    return best.knowledge()
-
-
-def gepa_on_sure_cases(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
-    """What a careful user would do with votes: leave out each case where over a quarter oppose the reference."""
-    return gepa(studio, [case for case in train if studio.confidence.doubt(case) <= 0.25] or train, budget)
-
-
-def mipro(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
-    cases = interleaved(train, studio.settings.seed)
-    size, candidates = min(len(cases) // 2, max(budget // 12, 20)), 4
-    optimizer = dspy.MIPROv2(
-        lambda gold, prediction, *_: prediction.label == gold.label,
-        prompt_model=studio.models.reflect,
-        task_model=studio.models.agent,
-        auto=None,
-        num_candidates=candidates,
-        num_threads=16,
-        seed=studio.settings.seed + 1,
-    )
-    with _quietly(studio):
-        best = optimizer.compile(
-            _Program(studio, cases),
-            trainset=_examples(cases[size:]),
-            valset=_examples(cases[:size]),
-            num_trials=max((budget - 12 * candidates) // size - 1, 1),
-            minibatch=False,
-            program_aware_proposer=False,  # the program is only a wrapper
-            data_aware_proposer=not studio.models.reflect.role.lean,
-        )
-    studio.models.ledger.raise_if_halted()
-    return best.knowledge()
-
-
-class Reflect(dspy.Signature):
-    """Learn from the agent's mistakes. Write the lessons that its playbook lacks."""
-
-    playbook: str = dspy.InputField()
-    mistakes: str = dspy.InputField()
-    lessons: str = dspy.OutputField()
-
-
-def append_only(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
-    """In the manner of ACE, and not ACE: after each batch, reflect on the mistakes and append, with no test."""
-    cases, rollouts, lessons = interleaved(train, studio.settings.seed), studio.rollouts(), []
-    with contextlib.suppress(BudgetSpent):
-        for start in range(0, len(cases), 16):
-            batch = cases[start : start + 16]
-            done = rollouts.get(batch, guidance("\n".join(lessons)))
-            wrong = [(case, t.label) for case, t in zip(batch, done, strict=True) if t.label != case.label]
-            shown = "\n\n".join(
-                f"Case: {case.input.as_text()}\n{feedback(studio, case, label)}" for case, label in wrong[:6]
-            )
-            if wrong:
-                with (
-                    contextlib.suppress(NoAnswer),
-                    draw(start),
-                    dspy.context(lm=studio.models.reflect, adapter=_adapter(studio)),
-                ):
-                    lessons.append(dspy.Predict(Reflect)(playbook="\n".join(lessons), mistakes=shown).lessons)
-    return guidance("\n".join(lessons))
-
-
-def labelled_examples(studio: Studio, train: Sequence[Case], budget: int) -> Knowledge:
-    cases = interleaved(train, studio.settings.seed)[:16]
-    random.Random(studio.settings.seed).shuffle(cases)
-    return guidance("", [(" ".join(case.input.as_text().split()), case.label) for case in cases])
+    with _quietly(), dspy.context(lm=runtime.models.agent, adapter=adapter, disable_history=True), draw("gepa"):
+        best = optimizer.compile(_Program(runtime, cases), trainset=examples[size:], valset=examples[:size])
+    runtime.models.ledger.raise_if_halted()
+    return as_knowledge(best.decide.signature.instructions)

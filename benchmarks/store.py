@@ -1,9 +1,12 @@
 """Results as JSON. Each row is saved when it is measured, so a stopped benchmark goes on from there."""
 
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from adaptevo_evolve.data.files import write_json
 
@@ -29,5 +32,6 @@ def measured(name: str, key: str, measure: Callable[[], Json], folder: Path = RE
     if key not in read(name, folder):
         row = measure()
         folder.mkdir(parents=True, exist_ok=True)
-        save(name, {**read(name, folder), key: row}, folder)
+        with filelock.FileLock(Path(tempfile.gettempdir()) / f"adaptevo-{name}.lock"):  # benchmarks run side by side
+            save(name, {**read(name, folder), key: row}, folder)
     return read(name, folder)[key]

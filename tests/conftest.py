@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 
@@ -6,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in ("OPENAI_API_KEY", "OPENAI_API_BASE", "OPENAI_BASE_URL"):
     os.environ.pop(name, None)
 
+import dspy.clients.costs  # noqa: E402
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 
@@ -14,6 +16,9 @@ from benchmarks.fakes.claims import claims_model  # noqa: E402
 from benchmarks.fakes.server import FakeServer  # noqa: E402
 
 from .helpers import MODEL, make_tiny_model  # noqa: E402
+
+# For a name that is not in its catalogue, DSPy searches all of it after every call: over half of a test's time.
+dspy.clients.costs.model_info = functools.cache(dspy.clients.costs.model_info)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

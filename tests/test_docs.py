@@ -73,7 +73,7 @@ def run_command(words):
         assert typer.testing.CliRunner().invoke(benchmarks, words[3:]).exit_code == 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "tests/stored/format-1/manual.md"], ids=lambda page: page.stem)
 def test_every_snippet_runs(page, desk, tiny):
     names = {}
     text = re.sub(r"local/HuggingFaceTB/[\w.-]+", tiny, page.read_text("utf-8"))

@@ -5,14 +5,13 @@ import pytest
 
 import adaptevo_evolve as api
 from adaptevo_evolve.api.plan import make_plan
-from adaptevo_evolve.search.knowledge_search import discovery_and_validation
-from benchmarks.fakes.claims import EMPTY_LOOKUP_CHECK, claims_model, field, tags
+from benchmarks.fakes.claims import EMPTY_LOOKUP_CHECK, claims_model, tags
 from benchmarks.fakes.server import Reply, texts
 
 from .helpers import MODEL, append, cli, lines, make_task, outcome, simple_cases
 
-QUICK = {"evolve_rubric": False, "rounds": 2}
-DECIDE, DIAGNOSE, PROCESS = "Decide the case", "An agent keeps making", "Score an agent's work"
+QUICK = {"evolve_rubric": False}
+DECIDE, STUDY, PROCESS = "Decide the case", "Study the labelled", "Score an agent's work"
 
 
 def prompts(requests, opening=""):
@@ -30,7 +29,7 @@ def replacing(opening, answer):
 def test_a_whole_run_improves_the_agent_and_changes_the_rubric(finished):
     run, _, requests = finished
     summary, test = run.summary, run.summary["test"]
-    assert (summary["format"], summary["status"], summary["calls"], summary["cost"]) == (1, "done", len(requests), None)
+    assert (summary["format"], summary["status"], summary["calls"], summary["cost"]) == (2, "done", len(requests), None)
     assert test["after"]["ela"] > 0.9 > 0.7 > test["before"]["ela"] > test["majority"]
     assert test["difference"]["ela"]["low"] > 0.15
     assert summary["later"]["later"]["cases"] == 80
@@ -60,7 +59,7 @@ def test_no_reference_vote_or_rationale_reaches_the_agent_or_the_process_judge(c
     marked = [{**case, "rationale": f"{case['rationale']} HIDDEN", "spare": "HIDDEN"} for case in cases]
     (claims / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in marked))
     evolve(claims, server, tmp_path, rubric_panel=5)
-    assert any("HIDDEN" in prompt for prompt in prompts(server.requests, DIAGNOSE))
+    assert any("HIDDEN" in prompt for prompt in prompts(server.requests, STUDY))
     assert not any(
         "HIDDEN" in prompt or "<reference>" in prompt
         for o in (DECIDE, PROCESS)
@@ -68,68 +67,46 @@ def test_no_reference_vote_or_rationale_reaches_the_agent_or_the_process_judge(c
     )
     asked = [texts(body) for body in server.requests if texts(body)[0].startswith(DECIDE)]
     known = {f"<case>\n{case['text']}\n</case>" for case in cases + lines(claims / "later.jsonl")}
-    assert {messages[1] for messages in asked} <= known
+    assert {messages[1].rpartition("</precedents>\n\n")[2] for messages in asked} <= known
     assert (
-        len({re.sub("<knowledge>.*", "", messages[0], flags=re.S).strip() for messages in asked}) == 3
+        len(
+            {re.sub("<knowledge>.*", "", messages[0], flags=re.S).partition("<rules>")[2].strip() for messages in asked}
+        )
+        == 3
     )  # one for each set of rules
 
 
-def test_test_cases_reach_no_prompt_before_the_final_evaluation_and_validation_cases_no_proposer(finished):
+def test_test_cases_reach_no_prompt_before_the_final_test(finished):
     run, _, requests = finished
     plan = make_plan(run.path.parent / "claims", MODEL)
     held = [case.input.text for case in (*plan.split[1], *plan.task.later["later"].cases)]
     touched = [any(text in prompt for text in held) for prompt in prompts(requests)]
     assert all(touched[touched.index(True) :])
     assert len(prompts(requests[touched.index(True) :], DECIDE)) == sum(touched)
-    validation = discovery_and_validation(plan.split[0], plan.settings.validation_share, 0)[1]
-    assert not any(case.input.text in prompt for case in validation for prompt in prompts(requests, DIAGNOSE))
 
 
-def test_doubtful_references_are_not_diagnosed(finished):
-    shown = "".join(field(prompt, "mistakes") for prompt in prompts(finished[2], DIAGNOSE))
-    assert "Reference:" in shown
-    assert "quick reading" not in shown
-
-
-def edit(**fields):
-    parts = {
-        "trigger": "A claim arrives.",
-        "evidence": "Read it twice.",
-        "boundary": "Follow the rule.",
-        "exceptions": "None.",
-    }
-    return tags(missing_check="Care.", edit={**parts, **fields})
+def entry(**fields):
+    parts = {"trigger": "A claim arrives.", "evidence": "Read it twice.", "boundary": "Follow the rule."}
+    return tags(findings="Care.", entry={**parts, "cases": list(range(400)), **fields})
 
 
 @pytest.mark.parametrize(
-    ("proposal", "verdict", "reason"),
+    ("proposal", "reason"),
     [
-        (edit(), "dropped", "no gain"),
-        (Reply(edit()[:80], finish="length"), "refused", "cut off"),
-        (edit(boundary="Approve up to $999."), "refused", "contradicts the rules"),
+        (entry(), "fixed 0 and broke 0"),
+        (Reply(entry()[:80], finish="length"), "cut off"),
+        ("I would rather chat.", "not in the form asked for"),
+        (entry(boundary="Approve up to $999."), "every proposed entry was refused"),
     ],
 )
-def test_a_run_says_plainly_that_nothing_proved_itself(claims, server, tmp_path, proposal, verdict, reason):
-    server.answer = replacing(DIAGNOSE, lambda _: proposal)
-    printed = cli(
-        "evolve",
-        claims,
-        "--model",
-        MODEL,
-        "--api-base",
-        server.url,
-        "--out",
-        tmp_path / "r",
-        "--no-evolve-rubric",
-        "--rounds",
-        2,
-    )
-    run = api.Run(tmp_path / "r")
-    assert printed.stdout.startswith("Nothing proved itself")
-    assert not run.knowledge.entries
-    assert any(c["verdict"] == verdict and reason in c["reason"] for c in run.candidates)
-    remembered = "".join(field(prompt, "rejected_edits") for prompt in prompts(server.requests, DIAGNOSE))
-    assert isinstance(proposal, Reply) or "Read it twice" in remembered
+def test_a_run_says_plainly_that_nothing_helps(claims, server, tmp_path, proposal, reason):
+    server.answer = replacing(STUDY, lambda _: proposal)
+    flags = "--out", tmp_path / "r", "--no-evolve-rubric", "--precedents", "off"
+    printed = cli("evolve", claims, "--model", MODEL, "--api-base", server.url, *flags).stdout
+    assert printed.startswith("Nothing was found that helps")
+    assert reason in printed.splitlines()[1]
+    assert ("no limit of $999" in cli("show", tmp_path / "r").stdout) == ("refused" in reason)
+    assert not api.Run(tmp_path / "r").knowledge.entries
     assert not prompts(server.requests, PROCESS)
 
 
@@ -142,7 +119,7 @@ def test_it_builds_on_a_persons_knowledge(claims, server, tmp_path):
     assert run.summary["test"]["labels"]["duplicate"]["before"]["ela"] == 1
 
 
-def test_right_answers_for_wrong_reasons_are_diagnosed_with_the_judges_findings(claims, server, tmp_path):
+def test_right_answers_for_wrong_reasons_are_studied_with_the_judges_findings(claims, server, tmp_path):
     (claims / "judge.py").write_text(
         "def judge(trajectory, rubric):\n"
         "    poor = {'score': 0.2, 'defect': 'It looked nothing up.'}\n"
@@ -151,9 +128,7 @@ def test_right_answers_for_wrong_reasons_are_diagnosed_with_the_judges_findings(
     run = evolve(
         claims, server, tmp_path, judge_function="judge.py:judge", objective="reward", rounds=3, rubric_panel=5
     )
-    assert any(
-        "unsound reasons" in p and "judge found: It looked nothing up." in p for p in prompts(server.requests, DIAGNOSE)
-    )
+    assert any("process judge: It looked nothing up." in p for p in prompts(server.requests, STUDY))
     assert run.summary["knowledge"]["changed"]
     assert not prompts(server.requests, PROCESS)
 
@@ -168,17 +143,10 @@ def test_a_useless_judge_leaves_the_rubric_alone(claims, server, tmp_path, reply
     run = evolve(claims, server, tmp_path, evolve_knowledge=False, rubric_panel=5)
     assert run.rubric == api.Rubric.load()
     assert "own noise" in run.summary["rubric"]["reason"]
-    assert not prompts(server.requests, DIAGNOSE)
+    assert not prompts(server.requests, STUDY)
 
 
-def test_few_cases_get_a_warning_and_too_few_an_error(claims, server, tmp_path):
-    (claims / "cases.jsonl").write_text(
-        "".join(json.dumps(case) + "\n" for case in lines(claims / "cases.jsonl")[:110])
-    )
-    run = evolve(claims, server, tmp_path, **QUICK)
-    validation = int(re.match(r"With (\d+) validation cases, a gain under", run.summary["notes"][0])[1])
-    panels = [int(found[1]) for c in run.candidates if (found := re.search(r"of (\d+) validation", c["reason"]))]
-    assert max(panels) > validation
+def test_too_few_cases_are_an_error(tmp_path):
     assert (
         "too few"
         in cli(
@@ -216,17 +184,3 @@ def test_eval_keeps_the_split_of_the_run_that_made_the_knowledge(claims, server,
         api.evaluate(claims, MODEL, api_base=server.url, knowledge=run.path / "knowledge.md")["test"]
         == run.summary["test"]
     )
-
-
-def test_each_round_can_be_proved_on_its_own(finished, claims, server, tmp_path):
-    def one_edit_a_round(body):
-        lessons = claims_model(body).split("\n")
-        return (
-            "\n".join(lessons[:2])
-            if "duplicate" in field(texts(body)[1], "pattern") or "<knowledge>" in texts(body)[0]
-            else lessons[0]
-        )
-
-    server.answer = replacing(DIAGNOSE, one_edit_a_round)
-    run = evolve(claims, server, tmp_path, validate_every=1, evolve_rubric=False, rounds=3)
-    assert run.knowledge.version > finished[0].knowledge.version == 1

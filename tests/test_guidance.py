@@ -1,18 +1,11 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptevo_evolve import InputError, Knowledge, Rubric
-from adaptevo_evolve.core.cases import Case, CaseInput
 from adaptevo_evolve.core.knowledge import Entry
 from adaptevo_evolve.core.sections import split_sections
 from adaptevo_evolve.core.stamp import as_line
-from adaptevo_evolve.data.rules import make_queue
-from adaptevo_evolve.search.edits import Edit, apply, refusal
-
-from .helpers import RULES
 
 pieces = st.sampled_from(["## ", "\n", "<!--", "-->", "```", "- **Trigger:** ", "K2", "*", "a", "通", " ", ":", "# "])
 awkward = st.lists(pieces, max_size=8).map("".join)
@@ -75,45 +68,3 @@ def test_a_broken_rubric_gets_an_error_with_its_line(old, new, message):
 def test_a_newer_format_is_refused():
     with pytest.raises(InputError, match="Upgrade"):
         Knowledge.from_markdown("<!-- adaptevo knowledge, format 2, version 1 -->")
-
-
-@pytest.mark.parametrize(
-    ("edit", "reason"),
-    [
-        (Edit("add", (), replace(ENTRY, trigger="A price is named.")), None),
-        (Edit("add", (), replace(ENTRY, boundary="Spam if the author sells it, or")), "cut off"),
-        (
-            Edit("add", (), replace(ENTRY, trigger="It says: buy the very best pills from our shop today.")),
-            "copies case m-17",
-        ),
-        (Edit("add", (), replace(ENTRY, trigger="It is like m-17.")), "copies case m-17"),
-        (Edit("add", (), replace(ENTRY, evidence="")), "just names an answer"),
-        (Edit("add", (), ENTRY), "repeats"),
-        (Edit("add", (), replace(ENTRY, evidence="Look again. " * 40)), "size limit"),
-        (Edit("revise", ("K9",), ENTRY), "no entry"),
-        (Edit("merge", ("K1",), ENTRY), "wrong number"),
-        (Edit("delete", ("K1",)), None),
-    ],
-)
-def test_proposals_are_refused_with_a_reason(edit, reason):
-    shown = [Case(CaseInput("Hello! Buy the very best pills from our shop today", "m-17"), "spam")]
-    found = refusal(
-        edit, Knowledge((ENTRY,)), make_queue("default", RULES, ["ok", "spam"], "ok"), shown, 400, lean=False
-    )
-    assert found is None if reason is None else reason in found
-
-
-def test_edits_add_revise_merge_and_delete_without_reusing_an_id():
-    knowledge = Knowledge(tuple(Entry(f"K{n}", title=str(n)) for n in range(1, 6)))
-    edits = [
-        Edit("revise", ("K1",), Entry("", "r")),
-        Edit("merge", ("K2", "K4"), Entry("", "m")),
-        Edit("delete", ("K5",)),
-        Edit("add", (), Entry("", "a")),
-    ]
-    assert [(e.id, e.title) for e in apply(knowledge, edits, {"K5"}).entries] == [
-        ("K1", "r"),
-        ("K2", "m"),
-        ("K3", "3"),
-        ("K6", "a"),
-    ]

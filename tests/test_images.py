@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import adaptevo_evolve as api
-from benchmarks.fakes.claims import claims_model, tags
+from benchmarks.fakes.claims import claims_model, field, tags
 from benchmarks.fakes.server import texts
 
 from .helpers import MODEL, cli, make_task
@@ -35,8 +35,10 @@ def test_images_of_cases_and_tools_reach_the_agent_both_judges_and_the_proposer(
 
     def model(body):
         system = texts(body)[0]
-        if system.startswith("An agent keeps"):
-            return tags(missing_check="Colour.", edit=entry)
+        if system.startswith("Study"):
+            return tags(findings="Colour.", entry={**entry, "cases": list(range(60))})
+        if system.startswith("Merge"):
+            return tags(findings="They agree.", entry=field(texts(body)[1], "draft").splitlines()[1])
         if not system.startswith("Decide"):
             return claims_model(body)
         if len(body["messages"]) == 2:
@@ -46,7 +48,7 @@ def test_images_of_cases_and_tools_reach_the_agent_both_judges_and_the_proposer(
     server.answer = model
     run = api.evolve(task, MODEL, out=tmp_path / "r", api_base=server.url, evolve_rubric=True, rubric_panel=3)
     assert (run.summary["test"]["before"]["ela"], run.summary["test"]["after"]["ela"]) == (0.5, 1)
-    for opening in ("Decide", "Judge whether", "Score an agent", "An agent keeps"):
+    for opening in ("Decide", "Judge whether", "Score an agent", "Study"):
         assert any({RED, BLUE} <= colours(body) for body in server.requests if texts(body)[0].startswith(opening)), (
             opening
         )

@@ -7,8 +7,9 @@ from adaptevo_evolve.core.cases import Case, CaseInput
 from adaptevo_evolve.core.settings import Settings
 from adaptevo_evolve.core.trajectory import Trajectory
 from adaptevo_evolve.data.rules import make_queue
-from adaptevo_evolve.judges.metrics import compare, difference
+from adaptevo_evolve.judges.metrics import compare
 from adaptevo_evolve.judges.objective import Objective
+from adaptevo_evolve.stats.intervals import difference
 
 QUEUES = {"default": make_queue("default", "Rules.", ["o", "a", "b"], "o")}
 
@@ -61,9 +62,8 @@ def test_groups_widen_the_interval():
 )
 def test_objectives(settings, scores):
     some = cases("ooaa")
-    assert Objective(Settings(**settings), QUEUES, some, None).scores(some, answers(some, "oabo")) == pytest.approx(
-        scores
-    )
+    found = Objective(Settings(**settings), QUEUES, some, None).answers(some, answers(some, "oabo"))
+    assert [answer.score for answer in found] == pytest.approx(scores)
 
 
 def test_the_balanced_objective_gives_each_label_the_same_total_weight():

@@ -12,7 +12,7 @@ ENTRY = {
     "trigger": "A link appears.",
     "evidence": "Look for a shop.",
     "boundary": "A shop link is spam.",
-    "exceptions": "None.",
+    "cases": list(range(80)),
 }
 TRAINSET = [
     dspy.Example(text=f"Note {n}: {'see my shop' if n % 2 else 'hello all'}", label=("ok", "spam")[n % 2]).with_inputs(
@@ -32,14 +32,14 @@ class Engine:
         system, text = request.system, "\n".join(message.text or "" for message in request.messages)
         self.prompts.append(system + text)
         label = "spam" if "shop link" in system and "my shop" in text else "ok"
-        if system.startswith("An agent keeps"):
-            reply = tags(missing_check="Shops.", edit=ENTRY)
+        if system.startswith("Study"):
+            reply = tags(findings="Shops.", entry=ENTRY)
         elif "tool_calls" in system:
             reply = tags(
                 next_thought="Done.", tool_calls={"tool_calls": [{"name": "submit", "args": {"label": label}}]}
             )
         else:
-            known = {"reason": "Fine.", "conflict": "no", "reasoning": "Because.", "plan": "Read it.", "label": label}
+            known = {"finding": "Fine.", "reasoning": "Because.", "plan": "Read it.", "label": label}
             reply = tags(**{name: value for name, value in known.items() if f"<{name}>" in system})
         return lm15.Response(None, request.model, lm15.Message.assistant(reply), "stop", lm15.Usage())
 
@@ -82,10 +82,7 @@ def test_examples_without_answers_work_with_a_metric_and_the_valset_is_never_sho
     compiled = optimizer.compile(dspy.Predict("text -> label"), trainset=bare[:20], valset=bare[20:])
     assert compiled(text="my shop").label == "spam"
     shown = [
-        int(n)
-        for prompt in engine.prompts
-        if prompt.startswith("An agent keeps")
-        for n in re.findall(r"Note (\d+)", prompt)
+        int(n) for prompt in engine.prompts if prompt.startswith("Study") for n in re.findall(r"Note (\d+)", prompt)
     ]
     assert max(shown) < 20
 
@@ -104,7 +101,5 @@ def test_cut_off_replies_of_a_stock_adapter_are_not_mistakes(engine, monkeypatch
     monkeypatch.setattr(engine, "complete", lambda request: replace(complete(request), finish_reason="length"))
     optimizer = api.AdaptEvo()
     optimizer.compile(dspy.Predict("text -> label"), trainset=TRAINSET)
-    assert (optimizer.result.stop_reason, optimizer.result.candidates) == (
-        "no mistake recurs on trusted references",
-        [],
-    )
+    assert "80 were cut off" in optimizer.result.stop_reason
+    assert (optimizer.result.grade, optimizer.result.candidates) == ("none", [])

@@ -180,7 +180,7 @@ def test_a_cap_holds_leaves_a_tested_result_and_can_be_raised(finished, claims, 
     assert dollars(server) <= cap.get("max_cost", 100)
     assert (run.summary["status"], run.summary["test"]["cases"]) == ("stopped", 118)
     api.resume(run.path, max_calls=10**5, max_cost=100)
-    assert (run.knowledge, run.summary["test"]) == (finished[0].knowledge, finished[0].summary["test"])
+    assert (run.summary["status"], run.summary["test"]) == ("done", finished[0].summary["test"])
     assert len(server.billed) == run.summary["calls"]
 
 
@@ -200,7 +200,7 @@ def test_calls_in_flight_count_against_a_cap(server, tmp_path, cap):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [(["--max-calls", 100], "too small to prove anything"), (["--max-cost", 5], "price of")]
+    ("flags", "message"), [(["--max-calls", 1], "too small for a draft"), (["--max-cost", 5], "price of")]
 )
 def test_an_unworkable_budget_is_refused_before_any_call(claims, server, tmp_path, flags, message):
     assert message in cli(*arguments(claims, server, tmp_path / "r"), *flags, code=2).stderr
@@ -214,7 +214,7 @@ def test_the_dry_run_calls_nothing_and_its_bounds_hold(finished, claims, server,
         assert all(
             counted[key] <= found["roles"][role][key]["at_most"] for key in ("calls", "input_tokens", "output_tokens")
         )
-    assert found["calls"]["expected"] == pytest.approx(finished[0].summary["calls"], rel=0.3)
+    assert found["calls"]["expected"] == pytest.approx(finished[0].summary["calls"], rel=0.2)
     assert api.estimate(claims, "openai/gpt-4o-mini")["cost"]["expected"] > 0
 
 

@@ -16,7 +16,7 @@ import adaptevo_evolve as api
 from benchmarks.fakes.claims import tags
 from benchmarks.fakes.server import Reply, texts
 
-from .helpers import MODEL, ROOT, append, cli, lines, make_task, python
+from .helpers import MODEL, append, cli, lines, make_task, python
 
 HOTEL = "Hotel in Tokyo for a fair, 2 nights at $240 a night. Receipt attached."
 MARKUP = "=1+1 <img src=x><script>x()</script>[red]y[/red]\x1b[2J"
@@ -27,7 +27,7 @@ def test_the_report_is_whole_and_can_leave_case_text_out(run):
     for text in (
         "It helps",
         "95% interval",
-        "Accuracy against calls",
+        "What was tried on the training cases",
         "Reference confidence",
         "Queue",
         "Doubtful labels",
@@ -77,7 +77,9 @@ def test_markup_in_cases_labels_and_entries_stays_text(server, tmp_path):
 def test_show_gives_each_entry_its_rule_evidence_and_history(run):
     printed = cli("show", run.path).stdout
     assert re.search(
-        r"Rule +duplicate: The same kind of item.*\n +Fixed +\d+ cases: c\d+.*\n.*\n +History +v1 added", printed
+        r"Rule +duplicate: The same kind of item.*\n +Basis .*"
+        r"\n +Rests on +\d cases: c.*\n +Fixed +\d+ cases: c\d+.*\n.*\n +History +v1 added",
+        printed,
     )
     append(run.path / "knowledge.md", "## Mine\nLook twice.")
     assert "have changed since that test" in cli("show", run.path).stdout
@@ -177,18 +179,3 @@ def test_recheck_retires_an_entry_whose_rule_is_gone(run, claims):
     [entry] = api.recheck(run.path, {"equipment": claims / "new.md"})["entries"]
     assert entry["action"] == "retired"
     assert "past_claims" not in run.knowledge.for_agent("equipment")
-
-
-def test_a_run_stored_in_format_1_opens_whole(tmp_path, server):
-    """The folder under `stored/` is what the first release wrote. Never regenerate it."""
-    folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "stored")
-    run = api.Run(folder / "run")
-    assert api.check(folder / "task")["cases"] == 60
-    assert run.knowledge.to_markdown() == (run.path / "knowledge.md").read_text()
-    assert run.rubric.to_markdown() == (run.path / "rubric.md").read_text()
-    assert api.show(run.path)["entries"][0]["fixed"]
-    assert "It helps" in api.write_report(run.path).read_text()
-    assert run.knowledge.entries[0].evidence in api.export(run.path)
-    before = run.summary["test"]["before"]
-    (run.path / "summary.json").unlink()  # as after a kill
-    assert api.resume(run.path, task=folder / "task", api_base=server.url).summary["test"]["before"] == before

@@ -115,7 +115,7 @@ def weights(run, stage):
 def test_the_loop_alternates_and_a_killed_run_ends_with_the_same_weights(tiny, task, tmp_path):
     whole = api.train(task, tiny, out=tmp_path / "whole")
     assert [len(stage["steps"]) for stage in whole.summary["training"]] == [3, 3]
-    assert whole.summary["usage"]["reflect"]["calls"] > 0
+    assert [line["kind"] for line in whole.candidates if line["kind"] != "rubric"] == ["precedents"]
     assert any(not torch.equal(value, weights(whole.path, 1)[key]) for key, value in weights(whole.path, 2).items())
     assert {record["model"] for record in lines(whole.path / "journal.jsonl") if record["role"] == "agent"} == {
         tiny,

@@ -1,92 +1,90 @@
-"""Roll the agent out on cases, never paying twice for the same rollout."""
+"""The one way to get rollouts: jobs in, trajectories out, and none paid for twice."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from ..core.cases import Case, Queue
+from ..core.cases import CaseInput
+from ..core.guidance import Guidance
 from ..core.knowledge import Knowledge
-from ..core.progress import Progress
 from ..core.text import digest
 from ..core.trajectory import Trajectory
 from ..models.managed import ManagedLM, draw
-from ..models.parallel import parallel
+from ..models.parallel import Executor, using
 from .agent import Agent
+from .precedents import Mix, Precedents
+from .styles import STYLES
 
 
-class Subject(Protocol):
-    """Whatever knowledge is evolved for: our agent, or a user's DSPy program."""
+class Decider(Protocol):
+    """Whatever decides a case. It needs no language model, and is never given a reference."""
 
-    queues: Mapping[str, Queue]
-    lean: bool
+    fingerprint: str
+    """Changes whenever the same job could get another answer."""
+    samples: bool
+    """Whether asking again can give another answer."""
+    mix: Mix
+    """The precedents that suit it."""
 
-    def roll_out(self, case: Case, knowledge: Knowledge, explain: bool) -> Trajectory: ...
+    def __call__(self, case: CaseInput, guidance: Guidance, sample: int) -> Trajectory: ...
 
 
-class AgentSubject:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        self.queues: Mapping[str, Queue] = agent.queues
-        self.lean: bool = agent.lean
+class BuiltIn:
+    """Our own agent, on one model."""
 
-    def roll_out(self, case: Case, knowledge: Knowledge, explain: bool) -> Trajectory:
-        trajectory: Trajectory = self.agent(case.input, knowledge=knowledge, explain=explain).trajectory
+    def __init__(self, agent: Agent, lm: ManagedLM) -> None:
+        self._agent, self._lm = agent, lm
+        self.fingerprint = digest(lm.role.identity or lm.model, [agent.prompt(queue) for queue in agent.queues])
+        self.samples, self.mix = lm.samples, STYLES[agent.style].precedents
+
+    def __call__(self, case: CaseInput, guidance: Guidance, sample: int) -> Trajectory:
+        with using(self._lm), draw(case.id, sample):
+            trajectory: Trajectory = self._agent(case, guidance=guidance).trajectory
         return trajectory
 
 
-class Rollouts:
-    """Rollout `index` of a case is one independent sample for each distinct prompt.
+@dataclass(frozen=True, slots=True)
+class Job:
+    case: CaseInput
+    knowledge: Knowledge
+    precedents: Precedents | None = None
+    sample: int = 0
+    explain: bool = False
+    cite: bool = False
 
-    A change to another queue's knowledge leaves the prompt alone, so it costs nothing and adds no noise.
-    """
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    key: str
+    job: Job
+    trajectory: Trajectory
+
+
+class Evaluator:
+    """A change to another queue's knowledge leaves a job as it was, so it costs nothing and adds no noise."""
 
     def __init__(
-        self,
-        subject: Subject,
-        lm: ManagedLM,
-        progress: Progress,
-        keep: Callable[[Trajectory, str, int], None] = lambda *_: None,
+        self, agent: Decider, executor: Executor, keep: Callable[[Observation], None] = lambda _: None
     ) -> None:
-        self.subject, self.lm = subject, lm
-        self._progress, self._keep = progress, keep
-        self._done: dict[tuple[str, str, int, bool], Trajectory] = {}
+        self.agent, self._executor, self._keep = agent, executor, keep
+        self._done: dict[str, Trajectory] = {}
 
-    def get(
-        self,
-        cases: Sequence[Case],
-        knowledge: Knowledge,
-        index: int = 0,
-        title: str = "Rolling out",
-        explain: bool = False,
-    ) -> list[Trajectory]:
-        return self.get_many([(case, knowledge, index) for case in cases], title, explain)
-
-    def get_many(
-        self, wanted: Sequence[tuple[Case, Knowledge, int]], title: str, explain: bool = False
-    ) -> list[Trajectory]:
-        """Several kinds of rollout in one batch, so that the provider is kept busy."""
-        explain = explain and self.subject.lean
-        keys = [self._key(case, knowledge, index, explain) for case, knowledge, index in wanted]
-        missing = {key: job for key, job in zip(keys, wanted, strict=True) if key not in self._done}
-
-        def roll_out(job: tuple[Case, Knowledge, int]) -> Trajectory:
-            with draw(job[0].id, job[2] if self.lm.samples else 0):
-                return self.subject.roll_out(job[0], job[1], explain)
-
-        fresh = parallel(roll_out, list(missing.values()), self.lm, self._progress, title)
-        for key, trajectory in zip(missing, fresh, strict=True):
+    def __call__(self, jobs: Sequence[Job], title: str) -> list[Trajectory]:
+        """All of the jobs run as one wave."""
+        keys = [self._key(job) for job in jobs]
+        missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self._done}
+        fresh = self._executor.map(self._roll_out, list(missing.values()), title)
+        for (key, job), trajectory in zip(missing.items(), fresh, strict=True):
             self._done[key] = trajectory
-            self._keep(trajectory, digest(key[1])[:8], key[2])
+            self._keep(Observation(key, job, trajectory))
         return [self._done[key] for key in keys]
 
-    def known(self, case: Case, knowledge: Knowledge, most: int) -> list[Trajectory]:
-        """The rollouts that are already paid for."""
-        keys = dict.fromkeys(self._key(case, knowledge, index, False) for index in range(most))
-        return [self._done[key] for key in keys if key in self._done]
+    def _roll_out(self, job: Job) -> Trajectory:
+        precedents = job.precedents.for_case(job.case) if job.precedents else ()
+        guidance = Guidance(job.knowledge, precedents, job.explain, job.cite)
+        return self.agent(job.case, guidance, job.sample * self.agent.samples)
 
-    @property
-    def calls_each(self) -> float:
-        """The mean number of model calls in a rollout so far."""
-        return sum(len(done.steps) or 1 for done in self._done.values()) / len(self._done) if self._done else 1.0
-
-    def _key(self, case: Case, knowledge: Knowledge, index: int, explain: bool) -> tuple[str, str, int, bool]:
-        return case.id, knowledge.for_agent(case.queue, self.subject.lean), index if self.lm.samples else 0, explain
+    def _key(self, job: Job) -> str:
+        guidance = job.knowledge.for_agent(job.case.queue), job.precedents and job.precedents.fingerprint
+        options = job.sample * self.agent.samples, job.explain, job.cite
+        return digest(self.agent.fingerprint, job.case.id, guidance, options)[:16]

@@ -17,7 +17,7 @@ from ..models.managed import draw
 from ..models.parallel import parallel
 from .held_out import spending
 from .plan import make_plan
-from .wiring import Studio, open_journal, open_studio
+from .wiring import Runtime, open_journal, open_runtime
 
 MOST_GAPS = 10
 NO_MODEL = "none/votes-alone"  # never called
@@ -46,15 +46,15 @@ def audit(
     if model is None and options.get("support_judge") is False:
         model = NO_MODEL
     plan = make_plan(task, model, **options)
-    with open_journal(journal) as record, open_studio(plan, progress or Progress(), record) as studio:
-        studio.confidence.judge(plan.task.cases)
-        rows = [_row(case, studio, plan.task.config.expected_votes) for case in plan.task.cases]
+    with open_journal(journal) as record, open_runtime(plan, progress or Progress(), record) as runtime:
+        runtime.confidence.judge(plan.task.cases)
+        rows = [_row(case, runtime, plan.task.config.expected_votes) for case in plan.task.cases]
         rows.sort(key=lambda row: (-row["doubt"], -row["rival_votes"], row["id"]))
-        return {"format": 1, "references": rows, "gaps": _gaps(rows, studio), **spending(studio.models.ledger)}
+        return {"format": 1, "references": rows, "gaps": _gaps(rows, runtime), **spending(runtime.models.ledger)}
 
 
-def _row(case: Case, studio: Studio, expected_votes: int | None) -> Json:
-    support = studio.confidence.verdicts.get(case.id)
+def _row(case: Case, runtime: Runtime, expected_votes: int | None) -> Json:
+    support = runtime.confidence.verdicts.get(case.id)
     share = reference_share(case.votes, case.label, expected_votes)
     rival = max((vote for vote in case.votes if vote != case.label), key=case.votes.count, default="")
     return {
@@ -62,7 +62,7 @@ def _row(case: Case, studio: Studio, expected_votes: int | None) -> Json:
         "queue": case.queue,
         "label": case.label,
         "doubt": round(1 - share * (SUPPORT[support.verdict] if support else 1), 4),
-        "confidence": round(studio.confidence.of(case), 4),
+        "confidence": round(runtime.confidence.of(case), 4),
         "votes": list(case.votes),
         "rival": rival,
         "rival_votes": case.votes.count(rival),
@@ -73,7 +73,7 @@ def _row(case: Case, studio: Studio, expected_votes: int | None) -> Json:
     }
 
 
-def _gaps(rows: list[Json], studio: Studio) -> list[Json]:
+def _gaps(rows: list[Json], runtime: Runtime) -> list[Json]:
     """A gap recurs when three or more cases of one label are doubted for one cause, or split towards one rival."""
     together = defaultdict(list)
     for row in rows:
@@ -85,20 +85,18 @@ def _gaps(rows: list[Json], studio: Studio) -> list[Json]:
         (queue, label, cause), doubted = item
         gap: Json = {"queue": queue, "label": label, "cause": cause, "cases": [row["id"] for row in doubted]}
         gap |= {"gap": f"{len(doubted)} cases labelled '{label}' are in doubt: {cause}.", "question": ""}
-        if studio.models.reflect.role.lean or not studio.settings.support_judge:
+        if not runtime.models.reflect.role.profile.can_reason or not runtime.settings.support_judge:
             return gap
         shown = [
             f"- {clip(row['text'], 800)}\n  Votes: {', '.join(row['votes'][:20])}. {row['reason']}"
             for row in doubted[:6]
         ]
-        rules = clip(studio.queues[queue].excerpt(label, doubted[0]["rival"]), 16_000)
+        rules = runtime.queues[queue].excerpt(label, doubted[0]["rival"])
         try:
             with draw("gap"):
-                answer = ask(
-                    dspy.Predict(DescribeGap), False, rules=rules, doubted_cases="\n".join([gap["gap"], *shown])
-                )
+                answer = ask(dspy.Predict(DescribeGap), rules=rules, doubted_cases="\n".join([gap["gap"], *shown]))
         except NoAnswer:
             return gap
         return gap | {"gap": answer.gap, "question": answer.question}
 
-    return parallel(describe, recurring[:MOST_GAPS], studio.models.reflect, studio.progress, "Describing gaps")
+    return parallel(describe, recurring[:MOST_GAPS], runtime.models.reflect, runtime.progress, "Describing gaps")

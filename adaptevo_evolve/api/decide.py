@@ -53,7 +53,7 @@ def _agent(plan: Plan, journal: Journal, remember_tools: bool) -> Agent:
     lm = build_models(
         plan.models, settings, Ledger(journal, settings.max_calls, settings.max_cost, lasting=True), plan.given
     ).agent
-    agent = make_agent(plan.task.queues, plan.knowledge, Toolbox(), lm.role.lean, settings)
+    agent = make_agent(plan.task.queues, plan.knowledge, Toolbox(), lm.role.profile.style, settings, plan.precedents)
     agent.decide.lm = lm
     _attach_tools(agent, plan.task.config, plan.task.folder, settings.tool_timeout, journal if remember_tools else None)
     return agent

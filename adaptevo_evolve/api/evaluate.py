@@ -6,10 +6,12 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.knowledge import Knowledge
 from ..core.progress import Progress
+from ..core.text import Json, count
+from ..data.splits import distinct, marks
 from ..models.factory import Model
-from .held_out import Side, final_evaluation, spending
+from .held_out import Side, final_test, spending
 from .plan import make_plan
-from .wiring import open_journal, open_studio
+from .wiring import open_journal, open_runtime
 
 
 def evaluate(
@@ -23,13 +25,21 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return `test` and `later` as in a run's summary: `before` has no knowledge, and `after` has this.
 
+    A run's knowledge comes with its precedents, unless `precedents="off"`.
+
     With `cases=FILE` every case in that file is tested. With `journal=FILE`, running again repeats no paid call.
     """
     plan = make_plan(task, model, knowledge=knowledge, **options)
-    test = plan.task.cases if options.get("cases") else plan.split[1]
+    test = distinct(plan.task.cases) if options.get("cases") else plan.split[1]
     if not test:
         raise InputError(f"{task}: has too few cases to hold any back for a test")
-    with open_journal(journal) as record, open_studio(plan, progress or Progress(), record) as studio:
-        results = final_evaluation(plan.task, test, Side(studio, Knowledge()), Side(studio, plan.knowledge))
-        described = {"model": plan.models.agent.name, "knowledge": {"entries": len(plan.knowledge.entries)}}
-        return {"format": 1, "status": "done", **described, **spending(studio.models.ledger), **results}
+    notes = [*plan.notes]
+    if seen := sum(not plan.inherited_marks.isdisjoint(marks(case)) for case in test if plan.inherited_marks):
+        notes.append(f"{count(seen, 'of these cases', 'of these cases')} trained this knowledge, which flatters it.")
+    with open_journal(journal) as record, open_runtime(plan, progress or Progress(), record) as runtime:
+        results = final_test(
+            plan.task, test, Side(runtime, Knowledge()), Side(runtime, plan.knowledge, plan.precedents)
+        )
+        described: Json = {"model": plan.models.agent.name, "knowledge": {"entries": len(plan.knowledge.entries)}}
+        described |= {"precedents": len(plan.precedents.pool) if plan.precedents else 0, "notes": notes}
+        return {"format": 1, "status": "done", **described, **spending(runtime.models.ledger), **results}

@@ -7,18 +7,25 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
+from ..core.cases import Case
 from ..core.errors import InputError, Stopped
 from ..core.knowledge import Knowledge
 from ..core.progress import Progress
 from ..core.rubric import Rubric
-from ..core.settings import Settings, TrainSettings, parse
-from ..data.config import ModelsConfig
+from ..core.text import Json
+from ..data.files import read_text
+from ..data.splits import TrainedCases, is_drawn, marks
 from ..data.task import load_task
-from ..models.factory import ROLES, Model, is_lean, resolve_models
+from ..models.factory import ROLES, Model, resolve_models
 from ..models.journal import Journal
-from ..models.ledger import Usage
-from ..search.editions import EDITIONS
+from ..models.profile import profile_of
+from ..search.outcome import Candidate
+from ..store import format1
 from ..store.folder import RunFolder, locked, require_unused
+from ..store.lineage import inherited, next_id
+from ..store.records import CaseRow, RunState
 from ..store.run import Run, StoredRun
 from ..training.protocol import load_trainer
 from ..training.ranks import is_follower, share
@@ -26,7 +33,7 @@ from .estimate import Estimate
 from .plan import Plan, make_plan, merged
 from .stages import Stages
 from .training import TrainingStages, follow
-from .wiring import open_studio
+from .wiring import open_runtime
 
 
 def evolve(
@@ -36,7 +43,7 @@ def evolve(
 
     A model is a name or a `dspy.LM`. `options` are `reflect_model`, `judge_model`, `api_base`, `input_price`,
     `output_price`, `knowledge` and `rubric` to start from, and any key of task.toml's `[evolve]` table.
-    If the budget ends the search, the result is tested all the same and `summary["status"]` is "stopped".
+    If the budget ends the search, `summary["status"]` is "stopped", and what was found is kept.
     Raises `InputError` for bad input, and `Stopped` when the run must be resumed to get a result.
     """
     return start(make_plan(task, model, **options), Path(out), progress or Progress())
@@ -82,8 +89,7 @@ def start(plan: Plan, out: Path, progress: Progress) -> Run:
     with locked(out):
         require_unused(out)
         try:
-            _describe(plan, RunFolder(out))
-            return _execute(plan, out, progress)
+            return _execute(plan, out, progress, _describe(plan, RunFolder(out)))
         except InputError:
             if not (out / "journal.jsonl").exists() or not (out / "journal.jsonl").stat().st_size:
                 _clear(out)  # nothing was paid for, so the corrected command may use the same folder
@@ -104,11 +110,11 @@ def resume(
     `task` says where the task folder is now, if it has moved.
     """
     stored = StoredRun(run)
-    if stored.settings["training"] and is_follower():
+    if stored.settings.training and is_follower():
         follow()
     else:
         _resume(stored, {"max_calls": max_calls, "max_cost": max_cost}, api_base, task, progress or Progress())
-        if stored.settings["training"]:
+        if stored.settings.training:
             share()
     return Run(run)
 
@@ -117,81 +123,92 @@ def _resume(
     stored: StoredRun, caps: dict[str, Any], api_base: str | None, task: str | Path | None, progress: Progress
 ) -> None:
     run = stored.path
+    if _is_over(stored, caps):
+        return
     with locked(run):
-        summary = stored.summary if (stored.path / "summary.json").exists() else {}
-        if summary.get("status") == "done":
+        if _is_over(stored, caps):
             return
+        summary = stored.summary if (run / "summary.json").exists() else {}
         if summary.get("rechecks"):
             raise InputError(
                 f"{run}: was rechecked under new rules. Continue with: adaptevo evolve TASK --knowledge {run}"
             )
-        plan = stored_plan(stored, task)
+        plan, state = _stored_plan(stored, task), _stored_state(stored, summary)
         settings = merged(plan.settings, caps)
-        sunk = _sunk(plan, settings, Usage(**summary.get("detour", {})))
-        plan = replace(plan, settings=settings, models=resolve_models(plan.models, {}, api_base), sunk=sunk)
-        _write_settings(plan, RunFolder(stored.path))
-        _execute(plan, run, progress)
+        if settings != plan.settings:  # saved before the caps are, so that a kill between the two loses nothing
+            state = state.model_copy(update={"recapped": True})
+        plan = replace(plan, settings=settings, models=resolve_models(plan.models, {}, api_base))
+        RunFolder(run).save_state(state)
+        _write_settings(plan, RunFolder(run))
+        _execute(plan, run, progress, state)
 
 
-def _sunk(plan: Plan, new: Settings, detour: Usage) -> Usage:
-    """The part of a higher cap that went on ending the run under the old one. The search keeps what it had."""
-
-    def part(old_cap: float | None, new_cap: float | None, was: float, spent: float) -> float:
-        return was if old_cap is None or new_cap is None else max(min(max(spent, was), was + new_cap - old_cap), 0)
-
-    calls = part(plan.settings.max_calls, new.max_calls, plan.sunk.calls, detour.calls)
-    return Usage(int(calls), cost=part(plan.settings.max_cost, new.max_cost, plan.sunk.cost or 0, detour.cost or 0))
+def _is_over(stored: StoredRun, caps: dict[str, Any]) -> bool:
+    """Whether it is finished, or has done all that its caps allow."""
+    summary = stored.summary if (stored.path / "summary.json").exists() else {}
+    settings = stored.settings.settings
+    return summary.get("status") == "done" or bool(summary.get("test") and merged(settings, caps) == settings)
 
 
-def stored_plan(stored: StoredRun, moved: str | Path | None = None) -> Plan:
+def _stored_plan(stored: StoredRun, moved: str | Path | None) -> Plan:
     saved = stored.settings
-    task = load_task(moved or saved["task"])
-    if changed := [name for name, value in task.fingerprint().items() if value != saved["fingerprint"][name]]:
+    task = load_task(moved or saved.task)
+    if changed := [name for name, value in task.fingerprint().items() if value != saved.fingerprint[name]]:
         raise InputError(
             f"{task.folder}: the {' and '.join(changed)} have changed since this run began. Restore them, or start a "
             f"new run from its knowledge: adaptevo evolve {task.folder} --knowledge {stored.path} --out NEW"
         )
-    where = str(stored.path / "settings.json")
-    training = saved["training"] and parse(TrainSettings, saved["training"], where)
-    settings, models = parse(Settings, saved["settings"], where), parse(ModelsConfig, saved["models"], where)
-    if (search := saved.get("search", 1)) not in EDITIONS:
-        raise InputError(f"{where}: the run began with a later AdaptEvo. Upgrade AdaptEvo to continue it.")
-    return Plan(
-        task,
-        settings,
-        models,
-        stored.versions(Knowledge)[0],
-        stored.versions(Rubric)[0],
-        training,
-        search=search,
-        sunk=Usage(**saved.get("sunk", {})),
+    cases = {case.id: case for case in task.cases}
+    split: tuple[list[Case], list[Case]] = [], []
+    for row in (row for row in stored.cases() if not row.test):
+        split[row.split == "test"].append(replace(cases[row.id], votes=row.votes, split=None))
+    guidance = stored.versions(Knowledge)[0], stored.versions(Rubric)[0]
+    return Plan(task, saved.settings, saved.models, *guidance, saved.training, stored_split=split)
+
+
+def _stored_state(stored: StoredRun, summary: Json) -> RunState:
+    """A run of format 1 has none. It keeps what it accepted, and goes on from there with the present search."""
+    if (path := stored.path / "state.json").exists():
+        try:
+            return RunState.model_validate_json(read_text(path, limit=10**9))
+        except pydantic.ValidationError:
+            raise InputError(f"{path}: is damaged. Delete it; the run then goes on from its last version.") from None
+    versions, saved = stored.versions(Knowledge), stored.settings
+    known = {"knowledge": {"changed": len(versions) > 1}, "stop_reason": "knowledge evolution is off"}
+    return RunState(
+        knowledge=versions[-1],
+        rubric=stored.versions(Rubric)[-1],
+        next_id=next_id(versions[-1], stored),
+        stage=max(len(list(stored.path.glob("training/stage-*"))), 1),
+        evidence=format1.evidence(known, saved.settings),
+        candidates=tuple(map(Candidate.model_validate, stored.candidates)),
+        tested=bool(summary.get("test")),
     )
 
 
-def _describe(plan: Plan, folder: RunFolder) -> None:
+def _describe(plan: Plan, folder: RunFolder) -> RunState:
     """Store what reports and `decide` need, so that they work without the task folder. The settings come last."""
     train, test = plan.split
     sets = [("train", "", train), ("test", "", test), *(("test", name, t.cases) for name, t in plan.task.later.items())]
-    folder.write_lines(
-        "cases.jsonl",
-        (
-            {
-                "id": c.id,
-                "split": split,
-                "test": name,
-                "queue": c.queue,
-                "text": c.input.as_text(),
-                "label": c.label,
-                "votes": c.votes,
-            }
-            for split, name, cases in sets
-            for c in cases
-        ),
+    rows = (
+        CaseRow(id=c.id, split=split, test=name, queue=c.queue, text=c.input.as_text(), label=c.label, votes=c.votes)
+        for split, name, cases in sets
+        for c in cases
     )
+    folder.write_lines("cases.jsonl", (row.model_dump() for row in rows))
+    folder.write("trained.json", {"marks": sorted(plan.inherited_marks.union(*map(marks, train)))})
     folder.write("rules.json", {"queues": [asdict(queue) for queue in plan.task.queues.values()]})
+    history = tuple(inherited(plan.knowledge))
+    state = RunState(
+        knowledge=plan.knowledge, rubric=plan.rubric, next_id=next_id(plan.knowledge, plan.origin), candidates=history
+    )
     folder.save(plan.knowledge)
     folder.save(plan.rubric)
+    folder.save_state(state)
     _write_settings(plan, folder)
+    if is_drawn(plan.task.cases):
+        TrainedCases(plan.task.file).add(plan.settings.seed, train)
+    return state
 
 
 def _write_settings(plan: Plan, folder: RunFolder) -> None:
@@ -202,24 +219,22 @@ def _write_settings(plan: Plan, folder: RunFolder) -> None:
             "task": str(plan.task.file.resolve()),
             "fingerprint": plan.task.fingerprint(),
             "settings": plan.settings.model_dump(),
-            "search": plan.search,
-            "sunk": {"calls": plan.sunk.calls, "cost": plan.sunk.cost},
             "training": plan.training and plan.training.model_dump(),
-            "models": {
-                role: {**c.model_dump(), "style": "lean" if is_lean(c) else "full"} for role, c in models.items()
-            },
+            "models": {role: {**c.model_dump(), "style": profile_of(c).style} for role, c in models.items()},
             "task_config": plan.task.config.model_dump(exclude_unset=True, exclude={"models", "evolve", "train"}),
         },
     )
 
 
-def _execute(plan: Plan, out: Path, progress: Progress) -> Run:
+def _execute(plan: Plan, out: Path, progress: Progress, state: RunState) -> Run:
     folder = RunFolder(out)
-    with open_studio(plan, progress, Journal(out / "journal.jsonl")) as studio:
-        stages = (TrainingStages if plan.training else Stages)(plan, studio, folder)
+    with open_runtime(plan, progress, Journal(out / "journal.jsonl")) as runtime:
+        stages = (TrainingStages if plan.training else Stages)(plan, runtime, folder, state)
         try:
             folder.write("summary.json", stages.summary("running", "running, or killed"))
-            folder.write("summary.json", stages.run())
+            summary = stages.run()
+            folder.close()
+            folder.write("summary.json", summary)
         except BaseException as error:
             full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             reason = (

@@ -8,8 +8,9 @@ from ..agents.agent import Agent
 from ..agents.toolbox import Toolbox
 from ..core.errors import InputError
 from ..core.progress import Progress
-from ..core.settings import Settings, suggest
+from ..core.settings import suggest
 from ..data.files import write_json, write_text
+from ..models.profile import Style
 from ..store.run import StoredRun
 from .preflight import check_queues
 from .wiring import make_agent
@@ -34,16 +35,23 @@ def export(
     stored, progress = StoredRun(run), progress or Progress()
     check_queues(stored.knowledge, stored.queues)
     saved = stored.settings
-    lean = saved["models"]["agent"]["style"] == "lean" and format != "skill"
-    agent = make_agent(stored.queues, stored.knowledge, Toolbox(), lean, Settings(**saved["settings"]))
+    style: Style = "lean" if saved.models.agent.style == "lean" and format != "skill" else "full"
+    agent = make_agent(stored.queues, stored.knowledge, Toolbox(), style, saved.settings, stored.precedents())
+    if agent.precedents and format == "dspy":
+        progress.say(f"The program holds the text of {len(agent.precedents.pool):,} training cases, as precedents.")
+    elif agent.precedents:
+        progress.say(
+            "The evaluated agent also got precedents with each case, which only --format dspy carries. "
+            "To test the knowledge alone: adaptevo eval TASK --knowledge RUN --precedents off"
+        )
     if not stored.is_as_evaluated:
         progress.say("This knowledge has not been tested as it stands. To test it: adaptevo eval TASK --knowledge RUN")
-    if format != "dspy" and (saved["task_config"].get("tools") or saved["task_config"].get("mcp")):
+    if format != "dspy" and (saved.task_config.tools or saved.task_config.mcp):
         progress.say("The evaluated agent had tools, which this format cannot carry. Give your agent the same ones.")
     if format == "prompt":
         if queue is None and len(agent.queues) > 1:
             raise InputError(f"each queue has its own prompt. Choose one with --queue: {', '.join(agent.queues)}")
-        if lean:
+        if style == "lean" and any(entry.example for entry in agent.knowledge.entries):
             progress.say(
                 "The small model was evaluated with its entries as example turns; here they are lines of text."
             )
@@ -53,7 +61,7 @@ def export(
         return prompt
     if format == "dspy":
         return str(_program(agent, stored, Path(out or stored.path / "export" / "program.json")))
-    return str(_skill(agent, stored, Path(out or stored.path / "export" / _slug(Path(saved["task"]).parent.name))))
+    return str(_skill(agent, stored, Path(out or stored.path / "export" / _slug(Path(saved.task).parent.name))))
 
 
 def _program(agent: Agent, stored: StoredRun, path: Path) -> Path:
@@ -61,11 +69,8 @@ def _program(agent: Agent, stored: StoredRun, path: Path) -> Path:
         raise InputError(f"{path}: a saved DSPy program's name must end in .json")
     path.parent.mkdir(parents=True, exist_ok=True)
     agent.save(str(path))
-    model = stored.settings["models"]["agent"]
-    parameters = {
-        key: value for key, value in model.items() if key not in ("name", "style", "input_price", "output_price")
-    }
-    own = {"model": stored.policy, "parameters": parameters, "task_config": stored.settings["task_config"]}
+    parameters, config = stored.settings.models.agent.parameters, stored.settings.task_config
+    own = {"model": stored.policy, "parameters": parameters, "task_config": config.model_dump(exclude_unset=True)}
     write_json(path, {**json.loads(path.read_text("utf-8")), "adaptevo_run": own})
     return path
 
@@ -81,7 +86,7 @@ def _skill(agent: Agent, stored: StoredRun, folder: Path) -> Path:
             f"{folder}: a skill's folder is named in lower case with hyphens, such as {_slug(folder.name)}"
         )
     labels = dict.fromkeys(label for queue in agent.queues.values() for label in queue.labels)
-    subject = Path(stored.settings["task"]).parent.name
+    subject = Path(stored.settings.task).parent.name
     description = f"Decides {subject} cases under written rules. Use it to label one as: {', '.join(labels)}"
     quoted = json.dumps(re.sub("[<>]", "", description)[:1000], ensure_ascii=False)
     front = f"---\nname: {folder.name}\ndescription: {quoted}\n---"

@@ -1,28 +1,31 @@
-"""The final evaluation: the only place where test cases meet a model."""
+"""The final test: the only place where test cases meet a model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
-from ..agents.evaluator import AgentSubject
+from ..agents.evaluator import Job
+from ..agents.precedents import Precedents
 from ..core.cases import Case
 from ..core.knowledge import Knowledge
 from ..core.text import Json
 from ..core.trajectory import Trajectory
+from ..data.splits import distinct
 from ..data.task import LaterTest, Task
 from ..judges.metrics import compare
 from ..models.ledger import Ledger
-from .wiring import Studio
+from .wiring import Runtime
 
 
 @dataclass(frozen=True)
 class Side:
-    """A policy with its knowledge."""
+    """A policy with its guidance."""
 
-    studio: Studio
+    runtime: Runtime
     knowledge: Knowledge
+    precedents: Precedents | None = None
 
 
-def final_evaluation(
+def final_test(
     task: Task,
     test: Sequence[Case],
     before: Side,
@@ -31,18 +34,18 @@ def final_evaluation(
 ) -> Json:
     """`test` is in period, and `later` has each out-of-period set under its own rules."""
     results = {}
-    for name, part in {"": LaterTest(task.queues, test), **task.later}.items():
-        rollouts = {
-            id(s.studio): s.studio.rollouts(subject=AgentSubject(s.studio.agent(queues=part.queues)))
-            for s in (before, after)
-        }
-        answers = {}
-        for side_name, side in (("before", before), ("after", after)):
-            title = f"Testing {name + ', ' if name else ''}{side_name}"
-            answers[side_name] = rollouts[id(side.studio)].get(part.cases, side.knowledge, title=title)
-            for trajectory in answers[side_name]:
+    later = {name: LaterTest(part.queues, distinct(part.cases)) for name, part in task.later.items()}
+    for name, part in {"": LaterTest(task.queues, test), **later}.items():
+        waves = [[before, after]] if before.runtime is after.runtime else [[before], [after]]
+        done: list[Trajectory] = []
+        for sides in waves:
+            jobs = [Job(case.input, side.knowledge, side.precedents) for side in sides for case in part.cases]
+            done += sides[0].runtime.evaluator(queues=part.queues)(jobs, f"Testing {name}".strip())
+        answers = {"before": done[: len(part.cases)], "after": done[len(part.cases) :]}
+        for side_name, trajectories in answers.items():
+            for trajectory in trajectories:
                 keep(name, side_name, trajectory)
-        agreement = {case.id: before.studio.confidence.agreement(case) for case in part.cases}
+        agreement = {case.id: before.runtime.confidence.agreement(case) for case in part.cases}
         results[name] = compare(part.cases, answers["before"], answers["after"], part.queues, agreement)
     return {"test": results.pop(""), "later": results}
 

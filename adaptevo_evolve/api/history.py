@@ -4,15 +4,16 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from ..core.changes import Change, knowledge_changes, rubric_changes
+from ..core.changes import Change, entry_text, knowledge_changes, rubric_changes
 from ..core.errors import InputError
 from ..core.knowledge import GUIDANCE_FIELDS, Entry, Knowledge
 from ..core.rubric import WEIGHTS, Rubric
 from ..core.text import Json, count
 from ..data.files import read_text
-from ..store.run import StoredRun, run_holding
+from ..store.lineage import KEPT, run_holding
+from ..store.run import StoredRun
 
-_KEPT = ("accepted", "kept", "revised", "retired")
+_UNTESTED = "edited by hand, and not tested since"
 
 
 def show(run: str | Path) -> Json:
@@ -38,27 +39,39 @@ def show(run: str | Path) -> Json:
 
 
 def _entry(entry: Entry, stored: StoredRun, candidates: list[Json]) -> Json:
+    """Evidence belongs to the words that it was measured on, so an entry that has changed since has none."""
     queues = [queue for queue in stored.queues.values() if entry.queue in ("", queue.name)]
-    proof: Json = next((c["cases"][entry.id] for c in reversed(candidates) if entry.id in c.get("cases", {})), {})
+    text, history = entry_text(entry), _history(entry.id, candidates)
+    written = (c for c in reversed(candidates) if c["verdict"] in KEPT and _after(entry.id, c) is not None)
+    last = next(written, None)
+    proof = last if last and _after(entry.id, last) == text else {}
+    if last and not proof:
+        history.append({"version": stored.knowledge.version, "action": "edited", "reason": _UNTESTED})
+    cases = proof.get("cases", {}).get(entry.id, {})
     return {
         **{
             name: getattr(entry, name)
             for name in ("id", "title", "queue", "label", "confused_with", *GUIDANCE_FIELDS, "notes")
         },
         "rule": next((queue.rules[entry.label] for queue in queues if entry.label in queue.rules), ""),
-        "fixed": proof.get("fixed", []),
-        "broke": proof.get("broke", []),
-        "history": _history(entry.id, candidates),
+        "basis": proof.get("bases", {}).get(entry.id, ""),
+        **{name: cases.get(name, []) for name in ("rests_on", "used", "fixed", "broke")},
+        "history": history,
     }
 
 
-def _history(id_: str, candidates: list[Json], rubric: bool = False) -> list[Json]:
+def _after(id_: str, candidate: Json) -> str | None:
+    return next((change["after"] for change in candidate.get("changes", ()) if change["id"] == id_), None)
+
+
+def _history(id_: str, candidates: list[Json], rubric: bool = False, text: str | None = None) -> list[Json]:
+    """With `text`, only the events that left it in those words."""
     events = []
     for candidate in candidates:
-        if candidate["verdict"] in _KEPT and (candidate["kind"] == "rubric") == rubric:
+        if candidate["verdict"] in KEPT and (candidate["kind"] == "rubric") == rubric:
             actions = [change["action"] for change in candidate["changes"] if change["id"] == id_]
-            if actions or candidate.get("id") == id_:
-                recheck = candidate["kind"] == "recheck"
+            if (actions or candidate.get("id") == id_) and text in (None, _after(id_, candidate)):
+                recheck = candidate["verdict"] != "accepted"
                 action = f"{candidate['verdict']} after a rule change" if recheck else actions[0]
                 others = 0 if rubric or recheck else len(candidate["changes"]) - 1
                 reason = candidate["reason"] + (f", together with {count(others, 'other change')}" if others else "")
@@ -82,10 +95,11 @@ def diff(old: str | Path, new: str | Path | None = None) -> Json:
 
     def explained(changes: list[Change], version: int, is_rubric: bool) -> list[Json]:
         events = [
-            [e for e in _history(change.id, candidates, is_rubric) if e["version"] <= version] for change in changes
+            [e for e in _history(change.id, candidates, is_rubric, change.after) if e["version"] <= version]
+            for change in changes
         ]
         return [
-            {**asdict(change), "why": own[-1]["reason"] if own else ""}
+            {**asdict(change), "why": own[-1]["reason"] if own else _UNTESTED * bool(candidates)}
             for change, own in zip(changes, events, strict=True)
         ]
 

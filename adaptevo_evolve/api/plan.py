@@ -6,17 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..agents.precedents import Precedents
 from ..core.cases import Case
 from ..core.knowledge import Knowledge
 from ..core.rubric import Rubric
 from ..core.settings import Settings, TrainSettings, parse
-from ..data.config import ModelsConfig, TaskConfig
-from ..data.splits import train_and_test
+from ..core.text import count
+from ..data.config import ModelsConfig
 from ..data.task import Task, load_task
 from ..models.factory import Model, resolve_models
-from ..models.ledger import Usage
-from ..search.editions import LATEST
-from ..store.run import StoredRun, run_holding
+from ..store.lineage import run_holding, trained_marks
+from ..store.run import StoredRun
 from .preflight import check_objective, starting_guidance
 
 
@@ -29,20 +29,42 @@ class Plan:
     rubric: Rubric
     training: TrainSettings | None = None
     given: dict[str, Model | None] = field(default_factory=dict)
-    search: int = LATEST
-    """The edition of the knowledge search."""
-    sunk: Usage = field(default_factory=Usage)
+    stored_split: tuple[list[Case], list[Case]] | None = None
+    """That of the run which is being resumed."""
+
+    @cached_property
+    def origin(self) -> StoredRun | None:
+        """The run that the starting knowledge comes from."""
+        return run_holding(self.knowledge.origin)
+
+    @cached_property
+    def precedents(self) -> Precedents | None:
+        """Those that go with the knowledge: a run's current knowledge comes with that run's."""
+        current = self.origin and Path(self.knowledge.origin) == (self.origin.path / "knowledge.md").resolve()
+        return self.origin.precedents() if self.origin and current and self.settings.precedents != "off" else None
+
+    @cached_property
+    def inherited_marks(self) -> set[str]:
+        return trained_marks(self.origin, self.task.cases) if self.origin else set()
 
     @cached_property
     def split(self) -> tuple[list[Case], list[Case]]:
         """The training cases and the test cases."""
-        return train_and_test(self.task.cases, self.task.config.test_share, self.settings.seed)
+        return self.stored_split or self.task.split(self.settings.seed, self.inherited_marks)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        named = {case.id for case in self.task.cases if case.split == "test"}
+        moved = sum(case.id in named for case in self.split[0])
+        return [f"{count(moved, 'case')} marked for the test had trained an earlier run, so they train."] * bool(moved)
 
 
 def merged(base: Settings, overrides: Mapping[str, Any]) -> Settings:
     given = {key: value for key, value in overrides.items() if value is not None}
     if given.get("objective", "costs") != "costs":
         given.setdefault("costs", {})
+    if "alpha" in given:  # it asks for proof, whatever task.toml says
+        given.setdefault("require", None)
     return parse(Settings, {**base.model_dump(), **given}, "settings")
 
 
@@ -63,8 +85,9 @@ def make_plan(
 ) -> Plan:
     loaded = load_task(task, cases)
     config = loaded.config
-    if overrides.get("seed") is None and isinstance(knowledge, str | Path):
-        overrides["seed"] = _seed_behind(Path(knowledge))
+    knowledge, rubric = starting_guidance(loaded, knowledge, rubric)
+    if overrides.get("seed") is None and (origin := run_holding(knowledge.origin)):
+        overrides["seed"] = origin.settings.settings.seed  # so that it is tested on that run's test
     settings = merged(config.evolve, overrides)
     check_objective(settings, loaded.queues)
     given = {"agent": model, "reflect": reflect_model, "judge": judge_model}
@@ -73,13 +96,7 @@ def make_plan(
     if training is not None:
         chosen = {key: value for key, value in training.items() if value is not None}
         train = parse(TrainSettings, {**config.train.model_dump(), **chosen}, "training settings")
-    return Plan(loaded, settings, models, *starting_guidance(loaded, knowledge, rubric), train, given)
-
-
-def _seed_behind(knowledge: Path) -> int | None:
-    """Knowledge from a run is tested on that run's split. Another seed would test it on its own training cases."""
-    run = run_holding(knowledge)
-    return int(run.settings["settings"]["seed"]) if run else None
+    return Plan(loaded, settings, models, knowledge, rubric, train, given)
 
 
 def current_plan(
@@ -92,12 +109,10 @@ def current_plan(
     **overrides: Any,
 ) -> Plan:
     """A run as it stands: its policy, its rules, and its knowledge with any edits. It has no cases and no budget."""
-    saved, where = stored.settings, str(stored.path / "settings.json")
-    file = Path(task or saved["task"])
-    config = parse(TaskConfig, saved["task_config"], where)
-    own = Task(file if file.suffix == ".toml" else file / "task.toml", config, stored.queues, [])
-    settings = merged(parse(Settings, {**saved["settings"], "max_calls": None, "max_cost": None}, where), overrides)
-    models = parse(ModelsConfig, saved["models"], where)
+    saved, models = stored.settings, stored.settings.models
+    file = Path(task or saved.task)
+    own = Task(file if file.suffix == ".toml" else file / "task.toml", saved.task_config, stored.queues, [])
+    settings = merged(saved.settings.model_copy(update={"max_calls": None, "max_cost": None}), overrides)
     policy = models.agent.model_copy(update={"name": stored.policy})
     given = {"agent": model, "reflect": reflect_model or model, "judge": model}
     models = resolve_models(models.model_copy(update={"agent": policy}), given, api_base)

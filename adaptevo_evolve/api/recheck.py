@@ -1,11 +1,13 @@
 """Bring a run's knowledge up to date with changed rules."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..agents.evaluator import Job
+from ..agents.precedents import Precedents
 from ..core.cases import Case, Queue
 from ..core.changes import knowledge_changes
 from ..core.errors import InputError
@@ -13,21 +15,25 @@ from ..core.knowledge import Entry, Knowledge
 from ..core.progress import Progress
 from ..core.settings import suggest
 from ..core.text import Json
+from ..data.families import families
 from ..data.reader import locate
 from ..data.rules import make_queue, read_rules
 from ..data.splits import interleaved
 from ..data.task import read_labelled
+from ..judges.objective import Objective
 from ..models.factory import Model
 from ..models.journal import Journal
 from ..models.managed import draw
 from ..models.parallel import parallel
-from ..search.gate import Gate
 from ..search.rule_change import Review, Reviewer, changed_rules, rests_on
+from ..stats.paired import Pair, gain
 from ..store.folder import RunFolder, locked
 from ..store.run import StoredRun
 from .held_out import spending
 from .plan import Plan, current_plan
-from .wiring import Studio, open_studio
+from .wiring import Runtime, open_runtime
+
+MOST_CASES = 300
 
 
 def recheck(
@@ -61,12 +67,12 @@ def recheck(
             if (hit := rests_on(entry, new[name]) & {*changes[name]})
         ]
         plan = replace(plan, task=replace(plan.task, queues=new))
-        with open_studio(
+        with open_runtime(
             plan, progress, Journal(stored.path / f"recheck-{len(stored.summary.get('rechecks', [])) + 1}.jsonl")
-        ) as studio:
-            reviews = _review(studio, flagged, old)
+        ) as runtime:
+            reviews = _review(runtime, flagged, old)
             if fresh:
-                reviews = _revalidate(studio, plan, reviews, fresh)
+                reviews = _revalidate(runtime, plan, reviews, fresh)
             result = {
                 "changed_rules": {name: rules for name, rules in changes.items() if rules},
                 "entries": [
@@ -80,7 +86,7 @@ def recheck(
                 ],
                 "untouched": [entry.id for entry in plan.knowledge.entries if entry.id not in reviews],
                 "version": plan.knowledge.version,
-                **spending(studio.models.ledger),
+                **spending(runtime.models.ledger),
             }
         return _write(stored, plan, reviews, result) if result["changed_rules"] else result
 
@@ -110,18 +116,18 @@ def _queue_for(path: Path, queues: Mapping[str, Queue]) -> str:
 
 
 def _review(
-    studio: Studio, flagged: Sequence[tuple[Entry, str, list[str]]], old: Mapping[str, Queue]
+    runtime: Runtime, flagged: Sequence[tuple[Entry, str, list[str]]], old: Mapping[str, Queue]
 ) -> dict[str, Review]:
-    reviewer = Reviewer(studio.models.reflect.role.lean, studio.settings.max_knowledge_chars)
+    reviewer = Reviewer(runtime.models.reflect.role.profile)
 
     def one(item: tuple[Entry, str, list[str]]) -> Review:
         with draw("recheck"):
-            review: Review = reviewer(item[0], old[item[1]], studio.queues[item[1]])
+            review: Review = reviewer(item[0], old[item[1]], runtime.queues[item[1]])
         return review
 
     reviews: dict[str, Review] = {}
     for (entry, _, _), review in zip(
-        flagged, parallel(one, flagged, studio.models.reflect, studio.progress, "Rechecking"), strict=True
+        flagged, parallel(one, flagged, runtime.models.reflect, runtime.progress, "Rechecking"), strict=True
     ):
         if entry.id not in reviews or reviews[entry.id].action == "kept":  # an entry may serve several queues
             reviews[entry.id] = review
@@ -134,20 +140,30 @@ def _applied(knowledge: Knowledge, reviews: Mapping[str, Review]) -> Knowledge:
     return knowledge
 
 
-def _revalidate(studio: Studio, plan: Plan, reviews: dict[str, Review], cases: list[Case]) -> dict[str, Review]:
-    """Each surviving entry faces the gate in reverse: the candidate is the knowledge without it."""
-    bench = studio.workbench(studio.rollouts(), cases, plan.rubric, lambda _: None)
+def _revalidate(runtime: Runtime, plan: Plan, reviews: dict[str, Review], cases: list[Case]) -> dict[str, Review]:
+    """Each surviving entry is taken out in turn, and retired if the agent provably does better without it."""
+    objective = Objective(plan.settings, runtime.queues, cases, runtime.reward(plan.rubric))
+    evaluator, family, reviews = runtime.evaluator(), families(cases), dict(reviews)
     surviving = {id_: review.entry for id_, review in reviews.items() if review.entry}
-    reviews = dict(reviews)
     for id_, entry in surviving.items():
         current = _applied(plan.knowledge, reviews)
-        panel = interleaved([case for case in cases if entry.queue in ("", case.queue)], plan.settings.seed)
+        panel = interleaved([case for case in cases if entry.queue in ("", case.queue)], plan.settings.seed)[
+            :MOST_CASES
+        ]
         if not panel:
             continue
-        gate = Gate(2 * plan.settings.alpha / len(surviving), bench.batch, bench.repeats, bench.objective.kind)
-        verdict = gate.test(panel, partial(bench.pairs, current, current.replacing((id_,), None)))
-        worth = f"{-verdict.evidence.gain()[0] * 100 + 0:+.1f} points on {len(verdict.evidence.pairs)} new cases"
-        if verdict.status == "accepted":
+        jobs = [Job(case.input, side) for side in (current, current.replacing((id_,), None)) for case in panel]
+        answers = objective.answers(panel * 2, evaluator(jobs, f"Trying without {id_}"))
+        weights = [objective.weight(case) * runtime.confidence.agreement(case) for case in panel]
+        found = gain(
+            [
+                Pair(family[case.id], case.label, weight, old.score, new.score or 0.0)
+                for case, weight, old, new in zip(panel, weights, answers, answers[len(panel) :], strict=False)
+                if old.score is not None
+            ]
+        )
+        worth = f"{-found.value * 100 + 0:+.1f} points on {len(panel)} new cases"
+        if found.p <= plan.settings.false_proofs / len(surviving):
             reviews[id_] = Review(None, "retired", f"the agent does better without it: it is worth {worth}")
         else:
             reviews[id_] = replace(reviews[id_], reason=f"{reviews[id_].reason} (worth {worth})")
@@ -164,17 +180,17 @@ def _write(stored: StoredRun, plan: Plan, reviews: Mapping[str, Review], result:
     )
     folder.save(knowledge)
     changes = knowledge_changes(plan.knowledge, knowledge)
-    for item in result["entries"]:
-        own = [asdict(change) for change in changes if change.id == item["id"]]
-        line = {
-            "kind": "recheck",
-            "id": item["id"],
-            "verdict": item["action"],
-            "reason": item["reason"],
-            "version": version,
-        }
-        folder.log("candidates.jsonl", {**line, "changes": own, "edits": []}, restart=False)
-    folder.close()
+    lines = [
+        {"kind": "recheck", "id": item["id"], "verdict": item["action"], "reason": item["reason"], "version": version}
+        | {"changes": [asdict(change) for change in changes if change.id == item["id"]], "edits": []}
+        for item in result["entries"]
+    ]
+    folder.write_lines("candidates.jsonl", [*stored.candidates, *lines])
+    if old := stored.precedents():  # their labels were given under the old rules, and would teach those
+        shutil.copyfile(stored.path / "precedents.json", stored.path / f"versions/precedents-before-{version}.json")
+        kept = [precedent for precedent in old.pool if precedent.queue not in result["changed_rules"]]
+        folder.save_precedents(Precedents(kept, old.mix))
+        result["dropped_precedents"] = len(old.pool) - len(kept)
     folder.write("summary.json", {**summary, "rechecks": [*summary.get("rechecks", []), result]})
     folder.write("rules.json", {"queues": [asdict(queue) for queue in plan.task.queues.values()]})
     return result

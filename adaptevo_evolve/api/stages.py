@@ -1,158 +1,211 @@
-"""The loop of a run: train if asked, evolve knowledge and rubric, then test once."""
+"""The loop of a run: evolve the knowledge, evolve the rubric, then test once."""
 
-from dataclasses import asdict
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any
 
+from ..agents.evaluator import Observation
 from ..core.changes import knowledge_changes
 from ..core.errors import BudgetSpent
-from ..core.knowledge import Knowledge
-from ..core.rubric import Rubric
-from ..core.text import Json
+from ..core.text import Json, count, digest
 from ..core.trajectory import Trajectory
-from ..data.files import write_text
-from ..search.editions import EDITIONS
-from ..search.knowledge_search import KnowledgeSearch
+from ..search import outcome
+from ..search.context import Context
+from ..search.costs import Budget, paid
+from ..search.gaps import gaps
+from ..search.loop import Search
 from ..search.rubric_search import RubricSearch
+from ..search.state import Option, SearchState, Spend
+from ..search.survey import Survey, unusable
+from ..stats.grades import weakest
 from ..store.folder import RunFolder
+from ..store.records import RunState
 from ..store.run import StoredRun
 from .estimate import Estimate
-from .held_out import Side, final_evaluation, spending
+from .held_out import Side, final_test, spending
 from .plan import Plan
-from .wiring import Studio
+from .wiring import Runtime
 
 
 class Stages:
-    """Given the same replies this takes the same steps, so resuming is running it again over the journal."""
-
-    def __init__(self, plan: Plan, studio: Studio, folder: RunFolder) -> None:
-        self.plan, self.studio, self.folder = plan, studio, folder
-        self.knowledge, self.rubric = plan.knowledge, plan.rubric
-        self.stage = 1
+    def __init__(self, plan: Plan, runtime: Runtime, folder: RunFolder, state: RunState) -> None:
+        self.plan, self.runtime, self.folder, self.state = plan, runtime, folder, state
         self.training: list[Json] = []
-        self.notes: list[str] = []
-        self._base = studio
-        self._estimate = Estimate(plan)
-        self.outcome: Json = {"knowledge": "knowledge evolution is off", "rubric": "rubric evolution is off"}
-        self._rubric_report: Json = {}
-        self._rolled_out = [0, 0]
-        self._earlier_candidates = StoredRun(folder.path).candidates
+        self._base, self._estimate, self._ledger = runtime, Estimate(plan), runtime.models.ledger
+        runtime.confidence.verdicts.update(state.supports)
+
+    @property
+    def budget(self) -> Budget:
+        return replace(self._estimate.budget, tests=self.state.tests or 0)
 
     def run(self) -> Json:
-        """Return the summary. A search that runs out of budget still ends with the final evaluation."""
-        ledger = self.studio.models.ledger
-        for note in self._estimate.notes():
-            self.note(note)
-        ledger.sunk = self.plan.sunk
-        ledger.hold_back(*self._estimate.reserve())
+        """Return the summary. Work that runs out of budget still ends with the test, if that was kept back."""
+        if self.state.recapped or self.state.tests is None:
+            self._plan_for_caps()
         try:
-            self.work()
-            status, reason = "done", self.outcome["knowledge"]
+            with self.budget.keeping(self._ledger, self.state.search.rollout if self.state.search else None):
+                status, reason = "done", self.work()
         except BudgetSpent as spent:
-            status, reason = "stopped", f"{spent}, apart from what the final evaluation needs"
-        ledger.release()
-        self._keep_what_was_proved()
+            status, reason = "stopped", str(spent)
+        self.save()
         self._save_references()
-        before, after = Side(self._base, self.plan.knowledge), Side(self.studio, self.knowledge)
-        results = final_evaluation(self.plan.task, self.plan.split[1], before, after, self._keep_test)
+        if not (self.state.tests or self.state.tested):
+            return self.summary("stopped", "the budget is too small for the test" if status == "done" else reason)
+        precedents = StoredRun(self.folder.path).precedents()
+        before, after = Side(self._base, self.plan.knowledge), Side(self.runtime, self.state.knowledge, precedents)
+        results = final_test(self.plan.task, self.plan.split[1], before, after, self._keep_test)
+        self.save(tested=True)
         return {**self.summary(status, reason), **results}
 
-    def work(self) -> None:
+    def work(self) -> str:
         self.evolve()
+        return "the search was complete" if self.plan.settings.evolve_knowledge else "knowledge evolution is off"
 
     def evolve(self, rubric: bool = True) -> None:
-        settings, train = self.studio.settings, self.plan.split[0]
-        bench = self.studio.workbench(self.studio.rollouts(self._keep), train, self.rubric, self._record)
-        search = EDITIONS[self.plan.search](bench, train, self.knowledge, self.studio.tool_texts, self._accept)
-        if rubric and settings.evolve_rubric:
-            self.outcome["rubric"] = "the run stopped before rubric evolution ended"
-        if settings.evolve_knowledge:
-            try:
-                self.outcome["knowledge"] = search.run()
-            finally:
-                self._save_draft(search)
-        if rubric and settings.evolve_rubric:
-            rubrics = RubricSearch(bench, self.knowledge, self._accept)
-            self._rubric_report = rubrics.report
-            self.outcome["rubric"] = rubrics.run(
-                search.discovery_cases, search.validation, search.proposer.missing_checks
-            )
+        settings = self.runtime.settings
+        context = self.runtime.context(self.budget, self.runtime.evaluator(self._keep), self.state.rubric)
+        if rubric and settings.evolve_rubric and self.state.step != "evolved":
+            self.save(rubric_reason="the run stopped before rubric evolution ended")
+        if self.state.step == "knowledge" and settings.evolve_knowledge:
+            fresh = SearchState(self.state.knowledge, self.state.next_id, settings.false_proofs, paid(self._ledger))
+            self._ship(context, Search(context)(self.state.search or fresh, lambda search: self.save(search=search)))
+        search = self.state.search
+        if search and search.short and search.choice.grade != "proved":
+            raise BudgetSpent(search.short)
+        if self.state.step != "evolved" and rubric and settings.evolve_rubric:
+            self._evolve_rubric(context)
+        self.save(step="evolved")
+
+    def _plan_for_caps(self) -> None:
+        """Under a raised cap, search again if that reaches clearly more cases. The survey so far counts towards it."""
+        search, spent, sides = self.state.search, paid(self._ledger), 2 - self.state.tested
+        tests = self._estimate.tests(spent, sides) or self._estimate.tested * self.state.tested
+        self.state = self.state.model_copy(update={"tests": tests, "recapped": False})
+        if search and search.short and search.choice.grade != "proved":
+            spent += (search.rollout or Spend()) * -len(search.survey)
+            fresh = SearchState(search.start, self.state.next_id, search.alpha, spent)
+            reached = search.findings[0].cases if search.findings else len(search.survey) * bool(search.draft.lessons)
+            if Survey.size(self.budget, fresh) >= min(1.2 * reached + 1, self.budget.shape.surveyed):
+                self.save(search=fresh, step="knowledge")
+        self.save()
+
+    def _ship(self, context: Context, search: SearchState) -> None:
+        state, option = self.state, search.choice.option
+        version = state.knowledge.version + 1
+        draft = outcome.recorded(search, version)
+        chosen = draft if option in ("knowledge", "both") else replace(search.start, version=version)
+        knowledge = chosen if knowledge_changes(state.knowledge, chosen) else state.knowledge
+        evidence = outcome.evidence(search)
+        if knowledge_changes(self.plan.knowledge, search.start):  # an earlier stage's knowledge is shipped too
+            grade = weakest(evidence.grade, state.evidence.grade)
+            evidence = state.evidence if option == "start" else replace(evidence, grade=grade)
+        promising = not search.draft.is_empty and option in ("start", "precedents")
+        found = search.finding("knowledge") or search.finding("both")
+        self.folder.save_unproven(draft if promising and (not found or found.gain.value > 0) else None)
+        self.folder.save_precedents(context.precedents if option in ("precedents", "both") else None)
+        lines = outcome.candidates(search, state.knowledge, knowledge)
+        self.save(
+            search=search,
+            step="rubric",
+            knowledge=knowledge,
+            evidence=evidence,
+            next_id=max([state.next_id, *(int(entry.id[1:]) + 1 for entry in knowledge.entries)]),
+            gaps=tuple(gaps(context, search.draft)),
+            candidates=(*state.candidates, *self._stamped(lines)),
+            notes=(*state.notes, *(note for note in self._remarks(search) if note not in state.notes)),
+        )
+
+    def _remarks(self, search: SearchState) -> list[str]:
+        notes = []
+        if not self.budget.shape.profiles["reflect"].can_reason:
+            notes.append("The proposer is too small to study cases. For written knowledge, name a --reflect-model.")
+        if search.draft.failure:
+            notes.append(f"Part of the study failed: {search.draft.failure}.")
+        lost = Counter(answer.status for answer in search.survey.values() if answer.status != "decided")
+        if lost.total() > len(search.survey) / 20:
+            notes.append(f"Of the agent's answers to {count(len(search.survey), 'training case')}, {unusable(lost)}.")
+        return notes
+
+    def _evolve_rubric(self, context: Context) -> None:
+        search = self.state.search or SearchState(self.state.knowledge, 1, 0.0)
+        shipped = (x for x in context.shape.options if x in search.answers and search.choice.option in (x, "both"))
+        option: Option = next(shipped, "start")
+        cases = [case for id_, case in context.cases.items() if id_ in search.answers.get(option, context.cases)]
+        needed = self.budget.reserve(search.rollout) + self.budget.of(RubricSearch.cost(context.shape)) * 0.5
+        if not self.budget.fits(paid(self._ledger) + needed):
+            raise BudgetSpent("the budget does not cover rubric evolution")
+        rubrics = RubricSearch(context, self.runtime.judging, self.state.rubric, context.jobs(search, option, cases))
+        try:
+            rubrics.run([lesson.entry.evidence for lesson in search.draft.kept if lesson.entry.evidence])
+        except BudgetSpent:
+            self._keep_rubric(rubrics, "rubric")
+            raise
+        self._keep_rubric(rubrics, "evolved")
+
+    def _keep_rubric(self, rubrics: RubricSearch, step: str) -> None:
+        found = rubrics.outcome
+        lines = (*self.state.candidates, *self._stamped(list(found.candidates)))
+        self.save(
+            step=step, rubric=found.rubric, rubric_reason=found.reason, rubric_report=found.report, candidates=lines
+        )
+
+    def _stamped(self, lines: list[outcome.Candidate]) -> list[outcome.Candidate]:
+        return [line.model_copy(update={"stage": self.state.stage, "calls": self._ledger.paid.calls}) for line in lines]
+
+    def save(self, **changes: Any) -> None:
+        """The state first, then the files that follow from it. After a kill, the next save writes those again."""
+        self.state = self.state.model_copy(update={**changes, "supports": dict(self.runtime.confidence.verdicts)})
+        self.folder.save_state(self.state)
+        for guidance in (self.state.knowledge, self.state.rubric):
+            if kept := self.folder.save(guidance):
+                self.note(f"Your edits were not part of this run. They are kept in {kept}.")
+
+    def note(self, text: str) -> None:
+        if text not in self.state.notes:
+            self.save(notes=(*self.state.notes, text))
 
     def summary(self, status: str, reason: str) -> Json:
-        start, detour = self.plan, self.studio.models.ledger.detour()
-        changed = bool(knowledge_changes(start.knowledge, self.knowledge))
+        start, state, precedents = self.plan, self.state, StoredRun(self.folder.path).precedents()
         return {
             "status": status,
             "stop_reason": reason,
-            **spending(self.studio.models.ledger),
-            "detour": {"calls": detour.calls, "cost": detour.cost},
+            **spending(self._ledger),
+            "detour": {"calls": 0, "cost": 0.0},  # kept for programs that read it
             "test": None,
             "later": {},
             "objective": start.settings.objective,
             "model": start.models.agent.name,
-            "policy": self.studio.models.agent.model if self.training else start.models.agent.name,
+            "policy": self.runtime.models.agent.model if self.training else start.models.agent.name,
             "knowledge": {
-                "version": self.knowledge.version,
-                "entries": len(self.knowledge.entries),
-                "changed": changed,
+                "version": state.knowledge.version,
+                "entries": len(state.knowledge.entries),
+                "changed": bool(knowledge_changes(start.knowledge, state.knowledge)),
             },
+            "precedents": len(precedents.pool) if precedents else 0,
+            "evidence": asdict(state.evidence),
+            "gaps": [asdict(gap) for gap in state.gaps],
             "rubric": {
-                "version": self.rubric.version,
-                "changed": self.rubric != start.rubric,
-                "reason": self.outcome["rubric"],
-                **self._rubric_report,
+                "version": state.rubric.version,
+                "changed": state.rubric != start.rubric,
+                "reason": state.rubric_reason,
+                **state.rubric_report,
             },
             "training": self.training,
-            "notes": self.notes,
+            "notes": [*self._estimate.notes(tested=state.tests != 0 or state.tested), *state.notes],
         }
 
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-        self.studio.progress.say(text)
-
-    def _accept(self, guidance: Knowledge | Rubric) -> None:
-        if isinstance(guidance, Knowledge):
-            self.knowledge = guidance
-        else:
-            self.rubric = guidance
-        if kept := self.folder.save(guidance):
-            self.note(f"Your edits were not part of this run. They are kept in {kept}.")
-
-    def _keep_what_was_proved(self) -> None:
-        """A lower budget may have proved a smaller draft than the one that has now failed."""
-        latest = StoredRun(self.folder.path).versions(Knowledge)[-1]
-        if latest.version > self.knowledge.version:
-            for candidate in self._earlier_candidates:
-                if candidate["kind"] == "knowledge" and candidate.get("version", 0) > self.knowledge.version:
-                    self._record({**candidate, "calls": self.studio.models.ledger.used.calls})
-            self.knowledge = latest
-            self.note(f"Knowledge version {latest.version} was proved before the run was resumed, and still stands.")
-
-    def _record(self, candidate: Json) -> None:
-        self.folder.log(
-            "candidates.jsonl", {"stage": self.stage, "calls": self.studio.models.ledger.used.calls, **candidate}
-        )
-
-    def _keep(self, trajectory: Trajectory, prompt: str, index: int) -> None:
-        line = {"phase": "search", "stage": self.stage, "knowledge": prompt, "rollout": index, **trajectory.to_json()}
-        self.folder.log("trajectories.jsonl", line)
-        self._rolled_out = [self._rolled_out[0] + 1, self._rolled_out[1] + (len(trajectory.steps) or 1)]
-        if self._rolled_out[0] % 16 == 0:
-            ledger = self.studio.models.ledger
-            usage = ledger.used_by["agent"]
-            each = (usage.cost or 0) / max(usage.calls, 1)
-            ledger.hold_back(*self._estimate.reserve(self._rolled_out[1] / self._rolled_out[0], each))
+    def _keep(self, seen: Observation) -> None:
+        job = seen.job
+        place = {"stage": self.state.stage, "knowledge": digest(job.knowledge.for_agent(job.case.queue))[:8]}
+        given = {"precedents": bool(job.precedents), "rollout": job.sample}
+        self.folder.log_trajectory({"phase": "search", **place, **given, **seen.trajectory.to_json()})
 
     def _keep_test(self, test: str, side: str, trajectory: Trajectory) -> None:
-        self.folder.log("trajectories.jsonl", {"phase": "test", "test": test, "side": side, **trajectory.to_json()})
-
-    def _save_draft(self, search: KnowledgeSearch) -> None:
-        path = self.folder.path / "unproven.md"
-        if search.draft == search.proven:
-            path.unlink(missing_ok=True)
-        else:
-            write_text(path, search.draft.to_markdown())
+        place = {"test": test, "side": side, "version": self.state.knowledge.version * (side == "after")}
+        self.folder.log_trajectory({"phase": "test", **place, **trajectory.to_json()})
 
     def _save_references(self) -> None:
-        confidence = self.studio.confidence
+        confidence = self.runtime.confidence
         lines = [
             {"id": case.id, "confidence": confidence.of(case), **(asdict(support) if support else {"verdict": None})}
             for case in self.plan.split[0]

@@ -10,7 +10,6 @@ from ..agents.tools import load_object, load_tools
 from ..core.errors import InputError
 from ..core.settings import suggest
 from ..data.files import write_text
-from ..data.splits import train_and_test
 from ..data.tables import HUB_PREFIX
 from ..data.task import Task, load_task
 from .preflight import check_objective, starting_guidance
@@ -99,11 +98,11 @@ def check(task: str | Path, *, cases: str | Path | None = None) -> dict[str, Any
     knowledge, _ = starting_guidance(loaded)
     if config.evolve.judge_function:
         load_object(config.evolve.judge_function, loaded.folder)
-    train, test = train_and_test(loaded.cases, config.test_share, config.evolve.seed)
+    train, test = loaded.split(config.evolve.seed)
     counts = Counter((case.queue, case.label) for case in loaded.cases)
     warnings = _warnings(loaded, counts)
     if dropped := len(loaded.cases) - len(train) - len(test):
-        warnings.append(f"{dropped} training cases repeat another case, and are left out.")
+        warnings.append(f"{dropped} cases repeat another case, and are left out.")
     if shared := {case.group for case in train if case.group} & {case.group for case in test}:
         warnings.append(f"The split column puts {len(shared)} groups on both sides, which can flatter the test.")
     return {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 DEFAULT_QUEUE = "default"
+Verdict = Literal["supported", "ambiguous", "unsupported"]
 
 
 @dataclass(frozen=True)
@@ -73,3 +74,13 @@ class Case:
     def cluster(self) -> str:
         """Cases of one group are not independent, so statistics count them as one."""
         return f"group:{self.group}" if self.group else self.id
+
+
+@dataclass(frozen=True)
+class Support:
+    """What the support judge made of a reference."""
+
+    verdict: Verdict | None
+    """None if the judge gave no usable reply."""
+    cause: str = ""
+    reason: str = ""

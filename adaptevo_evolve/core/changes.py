@@ -1,6 +1,6 @@
 """What differs between two versions of knowledge or of a rubric."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from .knowledge import Entry, Knowledge
@@ -15,17 +15,13 @@ class Change:
     after: str
 
 
-def changed_entries(old: Knowledge, new: Knowledge) -> list[Entry]:
-    """The entries of `new` that `old` does not have in that form."""
-    known = {replace(entry, record="") for entry in old.entries}
-    return [entry for entry in new.entries if replace(entry, record="") not in known]
+def entry_text(entry: Entry) -> str:
+    """All of an entry that can affect a decision."""
+    return (f"Queue: {entry.queue}\n" if entry.queue else "") + entry.for_agent()
 
 
 def knowledge_changes(old: Knowledge, new: Knowledge) -> list[Change]:
-    def texts(knowledge: Knowledge) -> dict[str, str]:
-        return {e.id: (f"Queue: {e.queue}\n" if e.queue else "") + e.for_agent() for e in knowledge.entries}
-
-    return _changes(texts(old), texts(new))
+    return _changes(*({entry.id: entry_text(entry) for entry in side.entries} for side in (old, new)))
 
 
 def rubric_changes(old: Rubric, new: Rubric) -> list[Change]:

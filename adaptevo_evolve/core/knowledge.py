@@ -73,6 +73,8 @@ class Knowledge:
 
     entries: tuple[Entry, ...] = ()
     version: int = 0
+    origin: str = field(default="", compare=False, repr=False)
+    """The file that it was read from. If that lies in a run folder, the run says which cases it was learned from."""
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -80,7 +82,7 @@ class Knowledge:
         from ..data.files import read_text  # the public API has this shortcut; nothing else in core reads a file
 
         path = Path(path) / "knowledge.md" if Path(path).is_dir() else Path(path)
-        return cls.from_markdown(read_text(path), str(path))
+        return replace(cls.from_markdown(read_text(path), str(path)), origin=str(path.resolve()))
 
     @classmethod
     def from_markdown(cls, text: str, where: str = "knowledge") -> Self:

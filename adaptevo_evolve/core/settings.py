@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from .errors import InputError
 
-_Table = TypeVar("_Table", bound="Table")
+_Table = TypeVar("_Table", bound=BaseModel)
 
 
 class Table(BaseModel):
@@ -61,13 +61,15 @@ class Settings(Table):
     gamma: float = Field(1.0, gt=0)
     judge_function: str | None = None
 
-    rounds: int = Field(6, ge=1)
-    validate_every: int = Field(6, ge=1)
-    rollouts: int = Field(4, ge=1)
-    proposals: int | None = Field(None, ge=1)
-    validation_share: float | None = Field(None, gt=0, lt=1)
+    precedents: Literal["auto", "on", "off"] = "auto"
+    require: Literal["likely", "proved"] | None = None
+    alpha: float | None = Field(None, gt=0, le=0.5)
     gate: bool = True
-    alpha: float = Field(0.05, gt=0, le=0.5)
+    rounds: int = Field(2, ge=1)
+    proposals: int | None = Field(None, ge=1)
+    validate_every: int | None = Field(None, ge=1)
+    rollouts: int | None = Field(None, ge=1)
+    validation_share: float | None = Field(None, gt=0, lt=1)
     max_knowledge_chars: int = Field(6000, ge=100)
     rubric_panel: int | None = Field(None, ge=3)
 
@@ -81,10 +83,25 @@ class Settings(Table):
     retries: int = Field(8, ge=0)
     retry_wait: float = Field(0.5, gt=0)
 
+    @property
+    def needs_proof(self) -> bool:
+        """Whether only a proved gain may ship. Setting `alpha` asks for that too."""
+        return self.gate and (self.require == "proved" if self.require else self.alpha is not None)
+
+    @property
+    def false_proofs(self) -> float:
+        return self.alpha or 0.05
+
+    def unused(self) -> list[str]:
+        """Settings that are given, and that only an earlier search had a use for."""
+        return [name for name in ("validate_every", "rollouts", "validation_share") if getattr(self, name) is not None]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.w_min > self.w_max:
             raise ValueError("w_min must not exceed w_max")
+        if self.require == "proved" and not self.gate:
+            raise ValueError('require = "proved" needs the check, which gate = false turns off')
         if self.objective == "costs" and not self.costs:
             raise ValueError('objective "costs" needs a table such as costs = { fraud = { approve = 10 } }')
         if self.costs and self.objective != "costs":

@@ -5,6 +5,7 @@ import re
 from .errors import InputError
 
 FORMAT = 1
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
 _STAMP = re.compile(r"<!-- adaptevo (\w+), format (\d+), version (\d+) -->\n*")
 
 
@@ -28,5 +29,6 @@ def without_comments(text: str) -> str:
 
 
 def as_line(text: str) -> str:
-    """Model-written text as one line that opens no HTML tag or comment when the Markdown is rendered."""
-    return re.sub(r"<(?=[A-Za-z/!?])", "\u2039", " ".join(text.split()))
+    """Model-written text as one line that holds no control code, and renders as no HTML, image or link."""
+    line = " ".join(_CONTROLS.sub("", " ".join(text.split())).split())
+    return re.sub(r"<(?=[A-Za-z/!?])", "\u2039", re.sub(r"(!(?=\[)|\](?=[(:\[]))", r"\1 ", line))

@@ -41,6 +41,8 @@ class Trajectory:
     steps: tuple[Step, ...] = ()
     metric: float | None = field(default=None, compare=False)
     """The score from a user's own metric, when their program is the agent."""
+    cited: tuple[str, ...] = ()
+    """The ids of the entries that the agent said it used, when it was asked."""
 
     @property
     def scored(self) -> bool:
@@ -73,5 +75,18 @@ class Trajectory:
             "label": self.label,
             "rationale": self.rationale,
             "evidence": list(self.evidence),
+            **({"cited": list(self.cited)} if self.cited else {}),
             "steps": [{"reply": step.reply, "calls": [call_json(call) for call in step.calls]} for step in self.steps],
         }
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What the search keeps of one rollout."""
+
+    label: str | None
+    status: Status
+    score: float | None
+    """From 0 to 1, or None if the rollout says nothing about the agent."""
+    right: bool
+    defects: tuple[str, ...] = ()

@@ -85,6 +85,7 @@ class ModelConfig(Table):
 
     name: str | None = None
     style: Literal["auto", "full", "lean"] = "auto"
+    context_tokens: int | None = Field(None, ge=1000)
     input_price: float | None = Field(None, ge=0)
     output_price: float | None = Field(None, ge=0)
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ..core.text import digest
 from .config import QueueConfig, TaskConfig, read_config, resolve
 from .reader import CaseReader, Placed, Problems, locate
 from .rules import headings, make_queue, read_rules
-from .splits import content_key
+from .splits import TrainedCases, content_key, is_drawn, train_and_test
 
 MAX_LABELS = 200
 Queues = Mapping[str, Queue]
@@ -39,6 +39,11 @@ class Task:
     @property
     def folder(self) -> Path:
         return self.file.parent
+
+    def split(self, seed: int, trained: Collection[str] = ()) -> tuple[list[Case], list[Case]]:
+        """The training cases and the test cases. No case that a run with this seed trained on is drawn for the test."""
+        earlier = TrainedCases(self.file).of(seed) if is_drawn(self.cases) else set()
+        return train_and_test(self.cases, self.config.test_share, seed, earlier.union(trained))
 
     def fingerprint(self) -> dict[str, str]:
         """Hashes that change when the rules or cases do, but not when rows are reordered or saved another way."""

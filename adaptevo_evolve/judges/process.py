@@ -18,6 +18,7 @@ from ..models.adapters import ask
 from ..models.faults import NoAnswer
 from ..models.managed import ManagedLM, draw
 from ..models.parallel import parallel
+from ..models.profile import Profile
 from .reward import process_reward
 
 JudgeFunction = Callable[[Trajectory, Rubric], Mapping[str, Any] | None]
@@ -90,23 +91,21 @@ class Judgement:
 class ProcessJudge(dspy.Module):
     """Returns None, never a zero, when it has no usable reply."""
 
-    def __init__(self, lean: bool) -> None:
-        self.lean = lean
-        self.judge = dspy.Predict(JudgeProcessLean if lean else JudgeProcess)
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.judge = dspy.Predict(JudgeProcess if profile.can_reason else JudgeProcessLean)
 
     def forward(self, trajectory: Trajectory, rubric: Rubric, queue: Queue, tools: str = "") -> Judgement | None:
         case = Content(trajectory.case.as_text(), trajectory.case.images)
-        inputs = {
-            "rubric": rubric.for_judge(self.lean),
-            "rules": queue.document,
-            **({} if self.lean else {"tools": tools}),
-        }
+        marks_only = not self.profile.can_reason
+        inputs = {"rubric": rubric.for_judge(marks_only), "rules": queue.document}
+        inputs |= {} if marks_only else {"tools": tools}
         try:
-            answer = ask(self.judge, self.lean, **inputs, case=case, trajectory=trajectory.work())
+            answer = ask(self.judge, self.profile.style, **inputs, case=case, trajectory=trajectory.work())
         except NoAnswer:
             return None
         return Judgement(
-            {name: Finding(score=int(answer[name]) / 5) if self.lean else answer[name] for name in WEIGHTS}
+            {name: Finding(score=int(answer[name]) / 5) if marks_only else answer[name] for name in WEIGHTS}
         )
 
 
@@ -121,27 +120,34 @@ class Judging:
         tools: Mapping[str, str] | None = None,
         function: JudgeFunction | None = None,
     ) -> None:
-        self.lean = lm.role.lean and function is None
+        self.can_reason = lm.role.profile.can_reason or function is not None
         self._queues, self._lm, self._progress = queues, lm, progress
         self._tools, self._function = tools or {}, function
-        self._judge = ProcessJudge(lm.role.lean)
-        self._warned = False
+        self._judge = ProcessJudge(lm.role.profile)
+        self._varies, self._warned = lm.samples or function is not None, False
 
-    def __call__(self, trajectories: Sequence[Trajectory], rubric: Rubric, repeat: int = 0) -> list[Judgement | None]:
-        """Equal trajectories get one judgement, so that the judge's noise cannot rank one above its twin."""
-        keys = [digest(t.case.id, t.case.as_text(), t.work().text) for t in trajectories]
-        distinct = {key: t for key, t in zip(keys, trajectories, strict=True) if t.status == "decided"}
+    def __call__(
+        self, trajectories: Sequence[Trajectory], rubric: Rubric, repeats: Sequence[int] = ()
+    ) -> list[Judgement | None]:
+        """Equal trajectories get one judgement, so that the judge's noise cannot rank one above its twin.
 
-        def by_model(trajectory: Trajectory) -> Judgement | None:
+        Those with different numbers in `repeats` are judged independently all the same.
+        """
+        jobs = list(zip(trajectories, repeats or [0] * len(trajectories), strict=True))
+        keys = [digest(t.case.id, t.case.as_text(), t.work().text, repeat * self._varies) for t, repeat in jobs]
+        distinct = {key: job for key, job in zip(keys, jobs, strict=True) if job[0].status == "decided"}
+
+        def by_model(job: tuple[Trajectory, int]) -> Judgement | None:
+            trajectory, repeat = job
             queue = trajectory.case.queue
-            with draw(trajectory.case.id, repeat if self._lm.samples else 0):
+            with draw(trajectory.case.id, repeat * self._varies):
                 found: Judgement | None = self._judge(
                     trajectory, rubric, self._queues[queue], self._tools.get(queue, "")
                 )
             return found
 
         if self._function:
-            found = [self._by_function(self._function, trajectory, rubric) for trajectory in distinct.values()]
+            found = [self._by_function(self._function, trajectory, rubric) for trajectory, _ in distinct.values()]
         else:
             found = parallel(by_model, list(distinct.values()), self._lm, self._progress, "Judging process")
         judgements = dict(zip(distinct, found, strict=True))

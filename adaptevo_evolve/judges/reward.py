@@ -24,6 +24,20 @@ def reference_share(votes: Sequence[str], reference: str, expected_votes: int | 
     return votes.count(reference) / total if total else 1.0
 
 
+def consensus(votes: Sequence[str], pass_label: str | None) -> dict[str, float]:
+    """The label that the votes choose, with share 1; or the shares of labels that tie.
+
+    They first decide whether any rule is broken, and then which. Otherwise reviewers who all see a violation but
+    name different rules would lose to the few who see none.
+    """
+    violations = Counter(vote for vote in votes if vote != pass_label)
+    lead = violations.total() - votes.count(pass_label or "")
+    broken = 1.0 if lead > 0 else 0.5 if lead == 0 else 0.0
+    leaders = [label for label, number in violations.items() if number == max(violations.values())]
+    shares = {pass_label or "": 1 - broken, **dict.fromkeys(leaders, broken / max(len(leaders), 1))}
+    return {label: share for label, share in shares.items() if share}
+
+
 def reference_confidence(
     votes: Sequence[Hashable] | None, support: str | float | None = 1.0, *, expected_votes: int | None = None
 ) -> float:

@@ -1,12 +1,11 @@
 """The support judge, and each reference's confidence."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import dspy
 
-from ..core.cases import Case, Queue
+from ..core.cases import Case, Queue, Support, Verdict
 from ..core.progress import Progress
 from ..core.settings import Settings
 from ..core.text import Content, clip
@@ -15,9 +14,9 @@ from ..models.adapters import ask
 from ..models.faults import NoAnswer
 from ..models.managed import ManagedLM, draw
 from ..models.parallel import parallel
+from ..models.profile import Profile
 from .reward import SUPPORT, entropy_agreement, reference_share
 
-Verdict = Literal["supported", "ambiguous", "unsupported"]
 Cause = Literal["none", "unclear rule", "missing information", "unwritten threshold", "conflict with a rule"]
 
 
@@ -50,18 +49,10 @@ class JudgeSupportLean(dspy.Signature):
     cause: Cause = dspy.OutputField()
 
 
-@dataclass(frozen=True)
-class Support:
-    verdict: Verdict | None
-    """None if the judge gave no usable reply."""
-    cause: str = ""
-    reason: str = ""
-
-
 class SupportJudge(dspy.Module):
-    def __init__(self, lean: bool) -> None:
-        self.lean = lean
-        self.judge = dspy.Predict(JudgeSupportLean if lean else JudgeSupport)
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.judge = dspy.Predict(JudgeSupport if profile.can_reason else JudgeSupportLean)
 
     def forward(self, case: Case, queue: Queue, calls: Sequence[ToolCall]) -> Support:
         reports = [call.report() for call in calls]
@@ -69,7 +60,7 @@ class SupportJudge(dspy.Module):
         try:
             answer = ask(
                 self.judge,
-                self.lean,
+                self.profile.style,
                 rules=queue.document,
                 case=Content(case.input.as_text(), case.input.images),
                 evidence=evidence if reports else "",
@@ -83,7 +74,7 @@ class SupportJudge(dspy.Module):
 
 
 class Confidence:
-    """Asks the support judge about a case only once it matters: an error to diagnose, or a changed answer."""
+    """Asks the support judge about a case only once it matters, as when its answer has changed."""
 
     def __init__(
         self,
@@ -96,17 +87,12 @@ class Confidence:
         self.verdicts: dict[str, Support] = {}
         self._queues, self._lm, self._settings, self._progress = queues, lm, settings, progress
         self._expected_votes = expected_votes
-        self._judge = SupportJudge(lm.role.lean)
+        self._judge = SupportJudge(lm.role.profile)
 
     def agreement(self, case: Case) -> float:
         if self._settings.agreement == "share":
             return reference_share(case.votes, case.label, self._expected_votes)
         return entropy_agreement(case.votes, self._expected_votes) if self._settings.agreement == "entropy" else 1.0
-
-    def doubt(self, case: Case) -> float:
-        """The share of votes against the reference."""
-        off = self._settings.agreement == "off"
-        return 0.0 if off else 1 - reference_share(case.votes, case.label, self._expected_votes)
 
     def of(self, case: Case) -> float:
         """Agreement alone, for a case that has not been judged."""

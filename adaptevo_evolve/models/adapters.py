@@ -20,6 +20,7 @@ from ..core.text import Content
 from .content import Turn, as_text, message_parts
 from .faults import NoAnswer
 from .managed import is_local
+from .profile import Style
 
 _REFUSAL = re.compile(r"\W*(I'?m sorry|I am sorry|Sorry|I (can't|cannot|won't|am unable)|I'm (unable|not able))", re.I)
 Signature: TypeAlias = Any  # a subclass of dspy.Signature
@@ -214,14 +215,10 @@ def _title(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
-_ADAPTERS = {False: TagAdapter(), True: LeanAdapter()}
+ADAPTERS: dict[Style, _TextAdapter] = {"full": TagAdapter(), "lean": LeanAdapter()}
 
 
-def adapter_for(lean: bool) -> _TextAdapter:
-    return _ADAPTERS[lean]
-
-
-def ask(predict: dspy.Predict, lean: bool, **inputs: Any) -> dspy.Prediction:
+def ask(predict: dspy.Predict, style: Style = "full", **inputs: Any) -> dspy.Prediction:
     """Call a predictor through our adapter. Raises `NoAnswer` if the reply is unusable."""
-    with dspy.context(adapter=adapter_for(lean)):
+    with dspy.context(adapter=ADAPTERS[style]):
         return predict(**inputs)

@@ -1,6 +1,5 @@
 """Build the three roles' models from their names."""
 
-import importlib.util
 import os
 import weakref
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from .faults import Throttle
 from .ledger import Ledger
 from .managed import ManagedLM, Role, is_local
 from .prices import find_price
+from .profile import default_reply_limit, profile_of, require_local_extra
 
 ROLES = ("agent", "reflect", "judge")
 LOCAL_BATCH = 64
@@ -59,25 +59,8 @@ def language_model(name: str, **parameters: Any) -> dspy.LM:
         raise InputError(f"{name}: {error}") from None
 
 
-def default_reply_limit(name: str) -> int:
-    """Every call has a limit, since a cost cap can only be kept if each call's worst cost is known."""
-    try:
-        dspy.LM(name, max_tokens=4096)
-    except LMConfigurationError:  # DSPy insists that OpenAI's reasoning models get room to think
-        return 16_000
-    except ValueError:
-        pass
-    return 4096
-
-
-def _require_local_extra() -> None:
-    if missing := [name for name in ("torch", "transformers", "llguidance") if not importlib.util.find_spec(name)]:
-        hint = 'pip install ".[local]" in the AdaptEvo checkout'
-        raise InputError(f'local models need the "local" extra ({missing[0]} is missing): {hint}')
-
-
 def _local(source: str, parameters: dict[str, Any]) -> dspy.LM:
-    _require_local_extra()
+    require_local_extra()
     from .local.engine import LocalEngine
     from .local.loading import read_config
 
@@ -133,16 +116,6 @@ def _stored(model: Model) -> dict[str, Any]:
     return {k: v for k, v in values.items() if isinstance(v, str | int | float) and not SECRET_NAME.search(k)}
 
 
-def is_lean(config: ModelConfig) -> bool:
-    name = config.name or ""
-    if config.style != "auto" or not name.startswith("local/"):
-        return config.style == "lean"
-    _require_local_extra()
-    from .local.loading import is_small
-
-    return is_small(name.removeprefix("local/"))
-
-
 def build_models(
     configs: ModelsConfig, settings: Settings, ledger: Ledger, given: dict[str, Model | None] | None = None
 ) -> Models:
@@ -162,7 +135,7 @@ def build_models(
         where = weights_digest(lm.model.removeprefix("local/")) if local else ""
         throttle = throttles.setdefault(lm.model, Throttle(LOCAL_BATCH if local else settings.concurrency))
         limits = settings.seed, settings.retries, settings.retry_wait
-        built.append(ManagedLM.wrap(lm, Role(role, ledger, throttle, price, where, is_lean(config), *limits)))
+        built.append(ManagedLM.wrap(lm, Role(role, ledger, throttle, price, where, profile_of(config), *limits)))
     return Models(built[0], built[1], built[2], ledger)
 
 
@@ -172,6 +145,4 @@ def _ready(role: str, config: ModelConfig, given: dict[str, Model | None]) -> ds
         keep_secret(str(lm.kwargs.get("api_key") or ""))
     else:
         lm = language_model(config.name or "", **expand(config.parameters))
-    if role == "reflect" and is_local(lm) and not config.parameters.get("temperature"):
-        return lm.copy(temperature=0.7)  # greedy proposals would all be the same
     return lm

@@ -1,11 +1,10 @@
 """Counts what every role spends, and keeps the total under the caps."""
 
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from ..core.errors import BudgetSpent, Stopped
@@ -30,11 +29,7 @@ class Usage:
 
 
 class Ledger:
-    """Keeps two totals.
-
-    `paid` is everything in the journal, and is what the caps limit. `used` is what this process has asked for
-    so far, replayed or not. Planning looks only at `used`, so a resumed run takes the same turns as an unbroken one.
-    """
+    """`paid` is everything in the journal, and is what the caps limit."""
 
     def __init__(
         self,
@@ -47,18 +42,13 @@ class Ledger:
         self._lasting = lasting
         self.journal = journal or Journal()
         self.max_calls, self.max_cost = max_calls, max_cost
-        self.paid, self.used = Usage(), Usage()
+        self.paid = Usage()
         self.roles: dict[str, Usage] = defaultdict(Usage)
-        self.used_by: dict[str, Usage] = defaultdict(Usage)
-        self.sunk = Usage()
-        """Paid for under a lower cap, and off this run's path. Planning leaves room for it."""
-        self._used_when_refused: Usage | None = None
         self.halted = threading.Event()
         self._reason: BaseException = Stopped("interrupted")
-        self._used_keys: set[str] = set()
         self._changed = threading.Condition()
         self._in_flight: list[float] = []
-        self._held_calls, self._held_cost, self._saved_calls = 0, 0.0, 0
+        self._held_calls, self._held_cost = 0.0, 0.0
         for record in self.journal:
             if "role" in record:
                 self._pay(record)
@@ -66,54 +56,20 @@ class Ledger:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
-    def hold_back(self, calls: int, cost: float) -> None:
-        """Keep this much of the caps for the final evaluation."""
-        self._held_calls, self._held_cost = calls + self.sunk.calls, cost + (self.sunk.cost or 0)
-
-    def release(self) -> None:
-        """Keep nothing back any more."""
-        self._held_calls, self._held_cost = 0, 0.0
-
     @contextmanager
-    def saving(self, rollout_calls: int) -> Iterator[None]:
-        """Within the block, also keep back this many of the agent's calls, or 40% of the search's budget if less."""
-        self._saved_calls = rollout_calls
+    def holding_back(self, calls: float, cost: float) -> Iterator[None]:
+        """Within the block, the caps are lower by this much, which later work needs."""
+        earlier = self._held_calls, self._held_cost
+        self._held_calls, self._held_cost = calls, cost
         try:
             yield
         finally:
-            self._saved_calls = 0
-
-    def require(self, role: str, calls: int) -> None:
-        """Refuse a batch that would probably eat into what is kept back."""
-        saved_calls = min(self._saved_calls, 0.4 * ((self.max_calls or 0) - self._held_calls))
-        saved_cost = min(self._usual_cost("agent", self._saved_calls), 0.4 * ((self.max_cost or 0) - self._held_cost))
-        cost = (self.used.cost or 0) + self._held_cost + saved_cost + self._usual_cost(role, calls)
-        try:
-            self._check(self.used.calls + self._held_calls + round(saved_calls) + calls, cost)
-        except BudgetSpent:
-            self._used_when_refused = self._used_when_refused or replace(self.used)
-            raise
-
-    def detour(self) -> Usage:
-        """At most this much of what was paid is of no use under a higher cap: all that followed the first refusal."""
-        if not (kept := self._used_when_refused):
-            return self.sunk
-        return Usage(self.paid.calls - kept.calls, cost=(self.paid.cost or 0) - (kept.cost or 0))
-
-    def room(self, role: str) -> float:
-        """About how many more of this role's calls the search may make."""
-        calls = math.inf if self.max_calls is None else self.max_calls - self._held_calls - self.used.calls
-        if self.max_cost is None or not (each := self._usual_cost(role, 1)):
-            return calls
-        return min(calls, (self.max_cost - self._held_cost - (self.used.cost or 0)) / each)
-
-    def _usual_cost(self, role: str, calls: int) -> float:
-        return calls * (self.used_by[role].cost or 0) / max(self.used_by[role].calls, 1)
+            self._held_calls, self._held_cost = earlier
 
     def _check(self, calls: int, cost: float) -> None:
-        if self.max_calls is not None and calls > self.max_calls:
+        if self.max_calls is not None and calls + self._held_calls > self.max_calls:
             raise BudgetSpent(f"the budget of {self.max_calls:,} calls is spent")
-        if self.max_cost is not None and cost > self.max_cost:
+        if self.max_cost is not None and cost + self._held_cost > self.max_cost:
             raise BudgetSpent(f"the budget of ${self.max_cost:g} is spent")
 
     @contextmanager
@@ -142,14 +98,6 @@ class Ledger:
         with self._changed:
             self._pay(record)
         return self.journal.put(key, record)
-
-    def use(self, record: Record) -> None:
-        with self._changed:
-            if record["key"] not in self._used_keys:
-                if self.journal.keeps:
-                    self._used_keys.add(record["key"])
-                self.used.add(record)
-                self.used_by[record["role"]].add(record)
 
     def _pay(self, record: Record) -> None:
         self.paid.add(record)

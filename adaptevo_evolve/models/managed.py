@@ -19,8 +19,10 @@ from ..core.errors import AdaptEvoError, Stopped
 from ..core.text import digest
 from .faults import NoAnswer, Passing, Throttle, classify
 from .journal import Record
+from .keys import request_key
 from .ledger import Ledger
 from .prices import MOST_IMAGE_TOKENS, Price
+from .profile import Profile
 
 MAX_RETRY_SECONDS = 120
 _draw: ContextVar[object] = ContextVar("draw", default=None)
@@ -46,7 +48,7 @@ class Role:
     price: Price | None
     identity: str
     """For a local folder, a hash of its weights: one checkpoint's replies are never served for another."""
-    lean: bool
+    profile: Profile
     seed: int
     retries: int
     retry_wait: float
@@ -81,12 +83,11 @@ class ManagedLM(dspy.LM):
         if isinstance(prompt, str):
             return [self(build_request(self, prompt, options), rollout_id=rollout_id).text or ""]
         sample = _draw.get() or uuid.uuid4().hex
-        key = digest({**serde.request_to_dict(prompt), "model": self.role.identity or self.model}, sample, rollout_id)
+        key = request_key(prompt, self.role.identity or self.model, sample, rollout_id)
         if is_local(self):
             seed = int(digest(key, self.role.seed)[:12], 16)
             prompt = replace(prompt, config=replace(prompt.config, seed=seed))
         record = self.role.ledger.journal.get(key) or self._fetch(key, prompt, options)
-        self.role.ledger.use(record)
         if "response" not in record:
             raise NoAnswer(record["status"])
         return serde.response_from_dict(record["response"])

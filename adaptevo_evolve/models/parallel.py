@@ -3,56 +3,79 @@
 import contextvars
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import dspy
 
 from ..core.progress import Progress
+from .ledger import Ledger
 from .managed import ManagedLM
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def parallel(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], lm: ManagedLM, progress: Progress, title: str
-) -> list[_Result]:
-    """Results in order. On an error or Ctrl-C, calls in flight finish first, so that their replies are journalled."""
-    if not items:
-        return []
-    ledger = lm.role.ledger
-    ledger.require(lm.role.name, len(items))
-    results: list[Any] = [None] * len(items)
-    errors: list[BaseException] = []
-    waiting = iter(range(len(items)))
-    finished = threading.Semaphore(0)
+@dataclass(frozen=True)
+class Executor:
+    """Runs a wave of work on threads."""
 
-    def worker(advance: Callable[[], None]) -> None:
-        try:
-            with dspy.context(lm=lm, trace=None, disable_history=True, warn_on_type_mismatch=False):
+    workers: int
+    ledger: Ledger
+    progress: Progress
+
+    @classmethod
+    def of(cls, lm: ManagedLM, progress: Progress) -> "Executor":
+        return cls(lm.role.throttle.most, lm.role.ledger, progress)
+
+    def map(self, work: Callable[[_Item], _Result], items: Sequence[_Item], title: str) -> list[_Result]:
+        """Results in order. On an error or Ctrl-C, calls in flight finish first, so that they are journalled."""
+        if not items:
+            return []
+        results: list[Any] = [None] * len(items)
+        errors: list[BaseException] = []
+        waiting = iter(range(len(items)))
+        finished = threading.Semaphore(0)
+
+        def worker(advance: Callable[[], None]) -> None:
+            try:
                 while not errors and (index := next(waiting, None)) is not None:
                     results[index] = work(items[index])
                     advance()
-        except BaseException as error:
-            errors.append(error)
-        finally:
-            finished.release()
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                finished.release()
 
-    with progress.bar(title, len(items)) as advance:
-        running = 0
-        try:
-            for _ in range(min(lm.role.throttle.most, len(items))):
-                threading.Thread(target=contextvars.copy_context().run, args=(worker, advance), daemon=True).start()
-                running += 1
-            while running:
-                running -= finished.acquire()
-        except KeyboardInterrupt as interrupt:
-            errors.append(interrupt)
-            ledger.halt()
-            progress.say("Stopping once the calls in flight are saved. Press Ctrl-C again to abandon them.")
-            while running:
-                running -= finished.acquire()
-            raise
-    if errors:
-        raise errors[0]
-    return results
+        with self.progress.bar(title, len(items)) as advance:
+            running = 0
+            try:
+                for _ in range(min(self.workers, len(items))):
+                    threading.Thread(target=contextvars.copy_context().run, args=(worker, advance), daemon=True).start()
+                    running += 1
+                while running:
+                    running -= finished.acquire()
+            except KeyboardInterrupt as interrupt:
+                errors.append(interrupt)
+                self.ledger.halt()
+                self.progress.say("Stopping once the calls in flight are saved. Press Ctrl-C again to abandon them.")
+                while running:
+                    running -= finished.acquire()
+                raise
+        if errors:
+            raise errors[0]
+        return results
+
+
+def using(lm: ManagedLM) -> AbstractContextManager[Any]:
+    """Within the block, predictors call this model and keep no history."""
+    return dspy.context(lm=lm, trace=None, disable_history=True, warn_on_type_mismatch=False)
+
+
+def parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], lm: ManagedLM, progress: Progress, title: str
+) -> list[_Result]:
+    """One wave of work on one model."""
+    with using(lm):
+        return Executor.of(lm, progress).map(work, items, title)

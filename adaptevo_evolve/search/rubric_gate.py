@@ -86,15 +86,12 @@ class Panel:
     def marks(self, rubric: Rubric, kinds: Sequence[str]) -> Marks:
         marks = self._marks.setdefault(rubric, {})
         new = [kind for kind in dict.fromkeys((SOUND, *kinds)) if kind not in marks]
-        for repeat, batch in enumerate(
-            ([kind for kind in new if kind != AGAIN], [kind for kind in new if kind == AGAIN])
-        ):
-            jobs = [(kind, trajectory) for kind in batch for trajectory in self.altered(kind, rubric)]
-            judgements = self._judging([trajectory for _, trajectory in jobs], rubric, repeat)
-            marks.update({kind: {} for kind in batch})
-            for (kind, trajectory), judgement in zip(jobs, judgements, strict=True):
-                if judgement:
-                    marks[kind][trajectory.case.id] = judgement
+        jobs = [(kind, trajectory) for kind in new for trajectory in self.altered(kind, rubric)]
+        judgements = self._judging([done for _, done in jobs], rubric, [int(kind == AGAIN) for kind, _ in jobs])
+        marks.update({kind: {} for kind in new})
+        for (kind, trajectory), judgement in zip(jobs, judgements, strict=True):
+            if judgement:
+                marks[kind][trajectory.case.id] = judgement
         return marks
 
 

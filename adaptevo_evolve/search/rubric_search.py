@@ -1,37 +1,43 @@
 """Rubric evolution: find where the rubric is blind, propose a sharper check, and keep it if it proves itself."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
 import dspy
 
-from ..core.cases import Case
+from ..agents.evaluator import Job
 from ..core.changes import rubric_changes
-from ..core.knowledge import Knowledge
 from ..core.rubric import Rubric
 from ..core.stamp import as_line
 from ..core.text import Content, clip
 from ..core.trajectory import Trajectory
-from ..judges.process import Judgement
+from ..judges.process import Judgement, Judging
 from ..models.adapters import ask
 from ..models.faults import NoAnswer
 from ..models.managed import draw
 from ..models.parallel import parallel
-from .edits import copied_case
-from .planted import DEFECTS
+from .context import Context
+from .costs import Range, Shape, Work
+from .outcome import Candidate
+from .planted import DECOYS, DEFECTS
+from .privacy import Scrubber
 from .rubric_gate import AGAIN, Panel, accuracy, beats_noise, describe_judge, judge_candidate, orderings
-from .workbench import Workbench
 
 CANDIDATES = 2
 BLIND_BELOW = 0.85
 FEWEST_SOUND = 5
 
 
-def panel_size(configured: int | None, lean: bool) -> int:
-    return configured or (6 if lean else 18)
+def panel_size(shape: Shape) -> int:
+    capable = shape.profiles["judge"].can_reason or shape.settings.judge_function
+    return shape.settings.rubric_panel or (18 if capable else 6)
+
+
+def process_judging(shape: Shape) -> Work:
+    return shape.call("judge", shape.rollout.read + Range(600, 6000), 80)
 
 
 class ProposeCheck(dspy.Signature):
@@ -74,112 +80,123 @@ def saturated_checks(rubric: Rubric, judged: Sequence[tuple[Trajectory, Judgemen
     return saturated
 
 
-class RubricSearch:
-    def __init__(self, bench: Workbench, knowledge: Knowledge, on_accept: Callable[[Rubric], None]) -> None:
-        self.rubric = bench.rubric
-        self.report: dict[str, Any] = {}
-        self._bench, self._knowledge, self._on_accept = bench, knowledge, on_accept
-        self._size = panel_size(bench.settings.rubric_panel, bench.judging.lean)
-        self._propose = dspy.Predict(ProposeCheckLean if bench.models.reflect.role.lean else ProposeCheck)
+@dataclass(frozen=True)
+class RubricOutcome:
+    rubric: Rubric
+    reason: str
+    candidates: tuple[Candidate, ...] = ()
+    report: Mapping[str, Any] = field(default_factory=dict)
 
-    def run(self, discovery: Sequence[Case], validation: Sequence[Case], missing_checks: Sequence[str]) -> str:
-        """Return what happened, in a sentence."""
-        screen = self._panel(discovery)
+
+class RubricSearch:
+    """It tests a rubric on `jobs`: rollouts of training cases, most of which the knowledge search has paid for."""
+
+    def __init__(self, context: Context, judging: Judging, rubric: Rubric, jobs: Sequence[Job]) -> None:
+        self.outcome = RubricOutcome(rubric, "the run stopped before rubric evolution ended")
+        self._context, self._judging, self._size = context, judging, panel_size(context.shape)
+        self._jobs = jobs[: 8 * self._size]
+        self._propose = dspy.Predict(ProposeCheck if context.proposer.role.profile.can_reason else ProposeCheckLean)
+
+    @property
+    def rubric(self) -> Rubric:
+        return self.outcome.rubric
+
+    def run(self, missing_checks: Sequence[str]) -> None:
+        """`outcome` holds what has been found so far, even if the budget ends this early."""
+        reason = self._search(missing_checks)
+        self.outcome = replace(self.outcome, reason=reason)
+
+    def _search(self, missing_checks: Sequence[str]) -> str:
+        first, second = self._jobs[: len(self._jobs) // 2], self._jobs[len(self._jobs) // 2 :]
+        screen = self._panel(first)
         if len(screen.sound) < min(FEWEST_SOUND, self._size):
             return "too few sound trajectories to test a rubric on"
         marks = screen.marks(self.rubric, [AGAIN, *DEFECTS])
-        self.report["judge"] = describe_judge(marks)
+        self.outcome = replace(self.outcome, report={"judge": describe_judge(marks)})
         if not beats_noise(marks):
             return "the judge cannot tell planted defects from its own noise"
         shares = {kind: accuracy(marks, kind) or 0.0 for kind in DEFECTS if len(orderings(marks, kind)) >= 3}
         blind = sorted((kind for kind in shares if shares[kind] < BLIND_BELOW), key=shares.__getitem__)[:CANDIDATES]
         if not blind:
             return "the judge already catches every kind of planted defect"
-        self.report["saturated"] = saturated = saturated_checks(self.rubric, self._mixed_panel(discovery))
-        confirm = self._panel(validation)
-        kept = sum(self._try(defect, screen, confirm, saturated, missing_checks, discovery) for defect in blind)
+        saturated = saturated_checks(self.rubric, self._mixed_panel(first))
+        self.outcome = replace(self.outcome, report={**self.outcome.report, "saturated": saturated})
+        confirm = self._panel(second)
+        kept = sum(self._try(defect, screen, confirm, saturated, missing_checks) for defect in blind)
         return f"{kept} of {len(blind)} proposed checks proved themselves on planted defects"
 
-    def _rolled_out_first(self, cases: Sequence[Case]) -> list[Case]:
-        return sorted(cases, key=lambda case: not self._bench.rollouts.known(case, self._knowledge, 1))
+    def _explained(self, jobs: Sequence[Job]) -> list[Trajectory]:
+        explain = not self._context.shape.profiles["agent"].can_reason  # a capable agent always gives its reasons
+        return self._context.evaluator([replace(job, explain=explain) for job in jobs], "Building a rubric panel")
 
-    def _panel(self, cases: Sequence[Case]) -> Panel:
+    def _panel(self, jobs: Sequence[Job]) -> Panel:
         """Sound work: the right label on a trusted reference. Work that used a tool suits the most kinds of defect."""
-        bench = self._bench
-        trusted = self._rolled_out_first([case for case in cases if bench.confidence.of(case) >= 0.5])[: 4 * self._size]
-        done = bench.rollouts.get(trusted, self._knowledge, title="Building a rubric panel")
-        sound = [(case, t) for case, t in zip(trusted, done, strict=True) if t.label == case.label]
+        context = self._context
+        trusted = [job for job in jobs if context.confidence.of(context.cases[job.case.id]) >= 0.5]
+        done = zip(trusted, context.evaluator(trusted, "Building a rubric panel"), strict=True)
+        sound = [(job, t) for job, t in done if t.label == context.cases[job.case.id].label]
         sound.sort(key=lambda pair: not any(call.result.status == "found" for call in pair[1].calls))
-        chosen = [case for case, t in sound if not any(call.malformed for call in t.calls)][: self._size]
-        explained = bench.rollouts.get(chosen, self._knowledge, title="Building a rubric panel", explain=True)
-        return Panel([t for t in explained if t.status == "decided"], bench.rollouts.subject.queues, bench.judging)
+        chosen = [job for job, t in sound if not any(call.malformed for call in t.calls)][: self._size]
+        return Panel([t for t in self._explained(chosen) if t.status == "decided"], context.shape.queues, self._judging)
 
-    def _mixed_panel(self, cases: Sequence[Case]) -> list[tuple[Trajectory, Judgement]]:
+    def _mixed_panel(self, jobs: Sequence[Job]) -> list[tuple[Trajectory, Judgement]]:
         """Two rollouts each of correct, wrong, uncertain and failed-tool cases, in equal shares where they exist."""
-        bench = self._bench
-        kinds = defaultdict(list)
-        for case in cases:
-            for done in bench.rollouts.known(case, self._knowledge, 1):
-                failed = any(call.result.status == "failed" for call in done.calls)
-                kinds[
-                    "tool" if failed else "unsure" if bench.confidence.of(case) < 0.6 else done.label == case.label
-                ].append(case)
-        chosen = [case for same in kinds.values() for case in same[: max(self._size // 4, 2)]]
-        wanted = [(case, self._knowledge, index) for case in chosen for index in range(min(bench.repeats, 2))]
-        panel = bench.rollouts.get_many(wanted, "Building a rubric panel", explain=True)
-        return [
-            (t, judgement) for t, judgement in zip(panel, bench.judging(panel, self.rubric), strict=True) if judgement
-        ]
+        context, kinds = self._context, defaultdict(list)
+        for job, done in zip(jobs, context.evaluator(jobs, "Building a rubric panel"), strict=True):
+            case, failed = context.cases[job.case.id], any(call.result.status == "failed" for call in done.calls)
+            unsure = context.confidence.of(case) < 0.6
+            kinds["tool" if failed else "unsure" if unsure else done.label == case.label].append(job)
+        chosen = [job for same in kinds.values() for job in same[: max(self._size // 4, 2)]]
+        samples = range(1 + context.evaluator.agent.samples)
+        panel = self._explained([replace(job, sample=sample) for job in chosen for sample in samples])
+        return [(t, found) for t, found in zip(panel, self._judging(panel, self.rubric), strict=True) if found]
 
-    def _try(
-        self,
-        defect: str,
-        screen: Panel,
-        confirm: Panel,
-        saturated: list[str],
-        missing: Sequence[str],
-        cases: Sequence[Case],
-    ) -> bool:
-        bench, old = self._bench, self.rubric
-        record: dict[str, Any] = {"kind": "rubric", "defect": defect, "saturated": saturated}
+    def _try(self, defect: str, screen: Panel, confirm: Panel, saturated: list[str], missing: Sequence[str]) -> bool:
+        context, old = self._context, self.rubric
+
+        def record(verdict: str, reason: str, new: Rubric = old) -> None:
+            changes = rubric_changes(old, new)
+            edits = [f"{change.action} {change.id}: {change.after or change.before}" for change in changes]
+            version = new.version if verdict == "accepted" else None
+            line = Candidate(
+                kind="rubric", verdict=verdict, reason=reason, edits=edits, changes=changes, version=version
+            )
+            lines = (*self.outcome.candidates, line.model_copy(update={"defect": defect, "saturated": saturated}))
+            self.outcome = replace(self.outcome, rubric=new if version else old, candidates=lines)
+
         try:
             jobs = [(defect, screen, saturated, missing)]
-            [new] = parallel(
-                lambda job: self._candidate(*job), jobs, bench.models.reflect, bench.progress, "Proposing a check"
-            )
+            [new] = parallel(lambda job: self._candidate(*job), jobs, context.proposer, context.progress, "Proposing")
         except NoAnswer as failure:
-            bench.record(
-                {**record, "verdict": "refused", "reason": f"the proposal is unusable ({failure.cause})", "edits": []}
-            )
+            record("refused", f"the proposal is unusable ({failure.cause})")
             return False
-        changes = rubric_changes(old, new)
-        edits = [f"{change.action} {change.id}: {change.after or change.before}" for change in changes]
-        record |= {"edits": edits, "changes": [asdict(change) for change in changes]}
-        if case := copied_case(" ".join(edits), cases, old.to_markdown()):
-            bench.record({**record, "verdict": "refused", "reason": f"the proposal copies case {case.id}"})
+        written = [change.after for change in rubric_changes(old, new)]
+        if Scrubber((job.case.as_text() for job in self._jobs), old.to_markdown())(written) != written:
+            record("refused", "the proposal copies from a case")
             return False
-        verdict = judge_candidate(old, new, defect, screen, confirm, bench.settings.alpha)
+        verdict = judge_candidate(old, new, defect, screen, confirm, context.settings.false_proofs)
         status = "accepted" if verdict.accepted else "rejected"
-        bench.progress.say(f"Rubric check {status}: {verdict.reason}")
-        bench.record(
-            {
-                **record,
-                "verdict": status,
-                "reason": verdict.reason,
-                "version": new.version if verdict.accepted else None,
-            }
-        )
-        if verdict.accepted:
-            self.rubric = new
-            self._on_accept(new)
+        context.progress.say(f"Rubric check {status}: {verdict.reason}")
+        record(status, verdict.reason, new)
         return verdict.accepted
+
+    @staticmethod
+    def cost(shape: Shape) -> list[Work]:
+        """A judge is expected to have a blind spot only where there are tools."""
+        size, kinds, tools = panel_size(shape), len(DEFECTS) + len(DECOYS) + 2, shape.rollout.calls.most > 1
+        judged = Range(size * (20 if tools else 6), size * (kinds * (1 + CANDIDATES) + 4 * CANDIDATES + 2) + 16)
+        return [
+            shape.rollouts(Range(size * (1 if shape.settings.evolve_knowledge else 6), size * 14 + 16), "knowledge"),
+            shape.call("reflect", Range(1200, 12_000), 80).times(Range(tools, CANDIDATES)),
+            process_judging(shape).times(judged * (not shape.settings.judge_function)),
+        ]
 
     def _candidate(self, defect: str, screen: Panel, saturated: list[str], missing: Sequence[str]) -> Rubric:
         dimension = self.rubric.dimension(DEFECTS[defect])
         with draw("check", defect):
-            if self._bench.models.reflect.role.lean:
+            if not self._context.proposer.role.profile.can_reason:
                 config = {"regex": r"Check: (Is|Does|Are|Did) [^\n?]+\?", "max_tokens": 40}
-                answer = ask(self._propose, True, missed_defect=defect, config=config)
+                answer = ask(self._propose, "lean", missed_defect=defect, config=config)
                 return self.rubric.with_check(dimension.name, as_line(answer.check))
             order = orderings(screen.marks(self.rubric, [defect]), defect)
             flawed = min(screen.altered(defect, self.rubric), key=lambda t: order.get(t.case.id, 1.0))
@@ -189,7 +206,6 @@ class RubricSearch:
             replaceable = [check.id for check in dimension.checks if check.id in saturated]
             answer = ask(
                 self._propose,
-                False,
                 rubric=self.rubric.for_judge(),
                 dimension=dimension.title,
                 saturated_checks=", ".join(replaceable),

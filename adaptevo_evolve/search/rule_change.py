@@ -3,21 +3,42 @@
 import difflib
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import dspy
+import pydantic
 
 from ..core.cases import Queue
-from ..core.knowledge import Entry, Knowledge
+from ..core.knowledge import Entry
 from ..core.labels import fold
 from ..core.stamp import as_line
-from ..core.text import clip, one_line
+from ..core.text import one_line
 from ..models.adapters import ask
 from ..models.faults import NoAnswer
-from .diagnosis import ConflictFinder, EntryText
-from .edits import Edit, refusal
+from ..models.profile import Profile
+from .vetting import MAX_ENTRY_CHARS, TEXT_FIELDS
 
 GENERAL = "(general)"
+
+
+class EntryText(pydantic.BaseModel):
+    title: str = ""
+    trigger: str = pydantic.Field("", description="The kind of case in which to apply this.")
+    evidence: str = pydantic.Field("", description="What to check, and with which tool if any.")
+    boundary: str = pydantic.Field("", description="Which finding leads to which label.")
+    exceptions: str = pydantic.Field("", description="When it does not apply.")
+
+
+class FindConflict(dspy.Signature):
+    """Say whether following this knowledge entry would ever give a label that the rules forbid.
+
+    An entry may add checks and settle what the rules leave open. It conflicts if it reverses a rule, changes a
+    written threshold, or grants or drops an exception against the text."""
+
+    rules: str = dspy.InputField()
+    entry: str = dspy.InputField()
+    reason: str = dspy.OutputField(desc="One sentence.")
+    conflict: Literal["yes", "no"] = dspy.OutputField()
 
 
 class ReviseEntry(dspy.Signature):
@@ -63,19 +84,23 @@ def rests_on(entry: Entry, queue: Queue) -> set[str]:
 
 def _difference(old: Queue, new: Queue) -> str:
     lines = difflib.unified_diff(old.document.split("\n"), new.document.split("\n"), lineterm="", n=1)
-    return clip("\n".join(list(lines)[2:]), 8000)
+    return "\n".join(list(lines)[2:])
 
 
 class Reviewer(dspy.Module):
-    def __init__(self, lean: bool, size_limit: int) -> None:
-        self.lean, self.size_limit = lean, size_limit
-        self.conflicts = ConflictFinder()
-        self.revise = dspy.Predict(ReviseEntry)
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.find, self.revise = dspy.Predict(FindConflict), dspy.Predict(ReviseEntry)
+
+    def conflicts(self, entry: Entry, queue: Queue) -> str:
+        """Why the entry conflicts with the rules, or an empty string."""
+        answer = ask(self.find, rules=queue.document, entry=entry.for_agent())
+        return as_line(answer.reason) or "no reason given" if answer.conflict == "yes" else ""
 
     def forward(self, entry: Entry, old: Queue, new: Queue) -> Review:
         if entry.label in old.rules and entry.label not in new.rules:
             return Review(None, "retired", f"the rule for '{entry.label}' is gone")
-        if self.lean:
+        if not self.profile.can_reason:
             return Review(entry, "kept", "not checked: a small model cannot judge a conflict, so read it yourself")
         try:
             conflict = self.conflicts(entry, new)
@@ -85,18 +110,12 @@ class Reviewer(dspy.Module):
             return Review(entry, "kept", "it does not conflict with the new rules")
         try:
             inputs = {"rules": new.document, "rule_change": _difference(old, new), "entry": entry.for_agent()}
-            answer = ask(self.revise, False, **inputs, conflict=conflict)
+            answer = ask(self.revise, "full", **inputs, conflict=conflict)
             if answer.action == "revise" and answer.revised:
-                revised = replace(
-                    entry,
-                    notes="",
-                    record=as_line(f"Revised after a rule change: {conflict}"),
-                    **answer.revised[0].lines(),
-                )
-                edit = Edit("revise", (entry.id,), revised)
-                if not refusal(edit, Knowledge((entry,)), new, [], self.size_limit, False) and not self.conflicts(
-                    revised, new
-                ):
+                texts: dict[str, Any] = {name: as_line(getattr(answer.revised[0], name)) for name in TEXT_FIELDS}
+                revised = replace(entry, notes="", record=as_line(f"Revised after a rule change: {conflict}"), **texts)
+                whole = revised.trigger and revised.boundary and len(revised.for_agent()) <= MAX_ENTRY_CHARS
+                if whole and not self.conflicts(revised, new):
                     return Review(revised, "revised", conflict)
         except NoAnswer:
             pass

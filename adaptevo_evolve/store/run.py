@@ -1,18 +1,23 @@
 """Read a run folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ..agents.precedents import Mix, Precedents
 from ..core.cases import Queue
 from ..core.errors import InputError
+from ..core.guidance import Precedent
 from ..core.knowledge import Knowledge
 from ..core.rubric import Rubric
+from ..core.settings import parse
 from ..core.text import Json
 from ..data.files import read_text
+from . import format1
 from .folder import FORMAT
+from .records import CaseRow, StoredSettings
 
 _Guidance = TypeVar("_Guidance", Knowledge, Rubric)
 
@@ -30,7 +35,8 @@ class Run:
 
     @property
     def summary(self) -> Json:
-        return self._json("summary.json")
+        summary = self._json("summary.json")
+        return format1.summary(summary, StoredRun(self.path).settings.settings) if summary["format"] == 1 else summary
 
     @property
     def knowledge(self) -> Knowledge:
@@ -76,8 +82,22 @@ class StoredRun(Run):
         return self._lines(name)
 
     @cached_property
-    def settings(self) -> Json:
-        return self._json("settings.json")
+    def settings(self) -> StoredSettings:
+        saved = parse(StoredSettings, self._json("settings.json"), str(self.path / "settings.json"))
+        return saved.model_copy(update={"settings": format1.settings(saved.settings)}) if saved.format == 1 else saved
+
+    def cases(self) -> Iterator[CaseRow]:
+        return map(CaseRow.model_validate, self._lines("cases.jsonl"))
+
+    @property
+    def inherited_marks(self) -> list[str]:
+        return list(self._json("trained.json")["marks"]) if (self.path / "trained.json").exists() else []
+
+    def precedents(self, family: Mapping[str, str] | None = None) -> Precedents | None:
+        if not (self.path / "precedents.json").exists():
+            return None
+        saved = self._json("precedents.json")
+        return Precedents([Precedent(**case) for case in saved["cases"]], Mix(**saved["mix"]), family)
 
     @cached_property
     def queues(self) -> dict[str, Queue]:
@@ -102,16 +122,3 @@ class StoredRun(Run):
         tested = next((k for k in self.versions(Knowledge) if k.version == summary["knowledge"]["version"]), None)
         same = tested and all(tested.for_agent(queue) == current.for_agent(queue) for queue in self.queues)
         return bool(same and summary["test"] and not summary.get("rechecks"))
-
-
-def run_holding(path: Path) -> StoredRun | None:
-    """The run that is this folder, or that has this file as its current or an earlier version."""
-    folders = [path] if path.is_dir() else list(path.resolve().parents)[:2]
-    return next(
-        (
-            StoredRun(folder)
-            for folder in folders
-            if (folder / "journal.jsonl").is_file() and (folder / "settings.json").is_file()
-        ),
-        None,
-    )

@@ -7,9 +7,7 @@ WIDTH, HEIGHT = 560, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 24, 12, 42
 
 
-def line_chart(
-    series: Mapping[str, Sequence[tuple[float, float]]], x_title: str, stepped: bool = False
-) -> dict[str, Any]:
+def line_chart(series: Mapping[str, Sequence[tuple[float, float]]], x_title: str) -> dict[str, Any]:
     """The vertical axis runs from 0 to 1."""
     most = max((x for points in series.values() for x, _ in points), default=0) or 1
 
@@ -20,9 +18,7 @@ def line_chart(
     lines = []
     for name, points in series.items():
         dots = [place(x, y) for x, y in points]
-        path = " ".join(
-            f"M{x} {y}" if i == 0 else f"H{x} V{y}" if stepped else f"L{x} {y}" for i, (x, y) in enumerate(dots)
-        )
+        path = " ".join(f"L{x} {y}" if i else f"M{x} {y}" for i, (x, y) in enumerate(dots))
         lines.append({"name": name, "path": path, "dots": dots if len(dots) <= 12 else []})
     return {
         "width": WIDTH,

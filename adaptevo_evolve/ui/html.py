@@ -8,6 +8,8 @@ import jinja2
 from ..api.history import diff, show
 from ..core.text import Json
 from ..data.files import write_text
+from ..search.state import NAMES
+from ..store.folder import GAP_KINDS
 from ..store.run import StoredRun
 from . import wording
 from .charts import line_chart
@@ -23,7 +25,7 @@ def write_report(run: str | Path, out: str | Path | None = None, *, case_text: b
     summary, candidates = shown["summary"], stored.candidates
     cases = {(case["test"], case["id"]): case for case in stored.lines("cases.jsonl")}
     doubtful = sorted(
-        (row for row in stored.lines("references.jsonl") if row["confidence"] < 0.6), key=lambda row: row["confidence"]
+        (row for row in stored.lines("references.jsonl") if row["confidence"] < 1), key=lambda row: row["confidence"]
     )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -34,11 +36,13 @@ def write_report(run: str | Path, out: str | Path | None = None, *, case_text: b
     )
     page = environment.get_template("report.html").render(
         **shown,
-        name=Path(stored.settings["task"]).parent.name,
+        name=Path(stored.settings.task).parent.name,
         words=wording,
         case_text=case_text,
         cases={id_: case for (test, id_), case in cases.items() if not test},
-        progress=_progress_chart(candidates, summary),
+        checks=[c for c in candidates if c["kind"] in ("knowledge", "precedents") and "before" in c],
+        gap_kinds=GAP_KINDS,
+        names=NAMES,
         curves=_training_chart(summary["training"]),
         not_kept=[c for verdict in _NOT_KEPT for c in candidates if c["verdict"] == verdict],
         rubric_changes=diff(run)["rubric"],
@@ -49,14 +53,6 @@ def write_report(run: str | Path, out: str | Path | None = None, *, case_text: b
     path = Path(out or stored.path / "report.html")
     write_text(path, page)
     return path
-
-
-def _progress_chart(candidates: list[Json], summary: Json) -> Json | None:
-    tested = [c for c in candidates if c["kind"] == "knowledge" and "before" in c]
-    if not tested:
-        return None
-    points = [(0, tested[0]["before"]), *((c["calls"], c["after"]) for c in tested if c["verdict"] == "accepted")]
-    return line_chart({"Accepted knowledge": [*points, (summary["calls"], points[-1][1])]}, "model calls", stepped=True)
 
 
 def _training_chart(stages: list[Json]) -> Json | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.text import Json, count
+from ..store.folder import GAP_KINDS
 from . import wording
 from .console import say, table
 from .wording import dollars, percent
@@ -11,9 +12,17 @@ from .wording import dollars, percent
 
 def print_results(summary: Json) -> None:
     say(wording.verdict(summary), "bold")
+    if "evidence" in summary:
+        say(wording.grade(summary))
     say()
-    if not summary["test"]:
-        return
+    if summary["test"]:
+        _print_scores(summary)
+    say(wording.spent(summary))
+    for note in summary.get("notes", ()):
+        say(note)
+
+
+def _print_scores(summary: Json) -> None:
     tests = {"in period": summary["test"], **summary["later"]}
     rows = []
     for name, test in tests.items():
@@ -38,18 +47,20 @@ def print_results(summary: Json) -> None:
     for name, test in tests.items():
         if test["unscored"] or test is summary["test"]:
             say(wording.unscored(test) if test is summary["test"] else f"{name}: {wording.unscored(test)}")
-    say(wording.spent(summary))
 
 
 def print_run(summary: Json, path: Path) -> None:
     print_results(summary)
-    say(f"Ended because {summary['stop_reason']}.")
-    for note in summary["notes"]:
-        say(note)
+    if summary["status"] != "done":
+        say(f"Stopped early: {summary['stop_reason']}.")
     say()
     say(f"Knowledge  {path / 'knowledge.md'}  {count(summary['knowledge']['entries'], 'entry', 'entries')}")
     if (path / "unproven.md").exists():
-        say(f"Unproven   {path / 'unproven.md'}  Looked better, but more cases are needed to be sure.")
+        say(f"Unproven   {path / 'unproven.md'}  A draft that was not shown to help.")
+    if summary["precedents"]:
+        say(f"Precedents {path / 'precedents.json'}  {wording.precedents(summary)}")
+    if summary["gaps"]:
+        say(f"Gaps       {path / 'gaps.md'}  {count(len(summary['gaps']), 'thing')} that the policy leaves unsaid")
     say(f"Rubric     {path / 'rubric.md'}  {wording.rubric_outcome(summary['rubric'])}")
     if summary["training"]:
         say(f"Policy     {summary['policy']}")
@@ -105,6 +116,7 @@ def print_check(found: Json) -> None:
 
 def print_show(shown: Json) -> None:
     say(wording.verdict(shown["summary"]), "bold")
+    say(wording.grade(shown["summary"]))
     if shown["summary"]["test"] and not shown["as_evaluated"]:
         say("The knowledge or the rules have changed since that test.", "yellow")
     for entry in shown["entries"]:
@@ -112,7 +124,10 @@ def print_show(shown: Json) -> None:
         say(f"{entry['id']}  {entry['title']}" + (f"  ({entry['queue']})" if entry["queue"] else ""), "bold cyan")
         lines = {name.capitalize(): entry[name] for name in ("trigger", "evidence", "boundary", "exceptions", "notes")}
         lines["Rule"] = f"{entry['label']}: {' '.join(entry['rule'].split())}".strip(": ")
-        lines |= {name.capitalize(): _some(entry[name]) for name in ("fixed", "broke") if entry["history"]}
+        lines["Basis"] = wording.BASES.get(entry["basis"], "")
+        lines["Rests on"] = _some(entry["rests_on"]) if entry["rests_on"] else ""
+        if entry["used"] or entry["fixed"] or entry["broke"]:
+            lines |= {name.capitalize(): _some(entry[name]) for name in ("fixed", "broke")}
         lines["History"] = (
             "; ".join(f"v{e['version']} {e['action']} ({e['reason']})" for e in entry["history"])
             or "written by a person, or in an earlier run"
@@ -120,6 +135,11 @@ def print_show(shown: Json) -> None:
         for title, text in lines.items():
             if text:
                 say(f"  {title:<11}{text}")
+    if gaps := shown["summary"]["gaps"]:
+        say()
+        say("Gaps in the policy", "bold")
+        for gap in gaps:
+            say(f"- {gap['label']} ({GAP_KINDS[gap['kind']].lower()}): {gap['text']} {_some(gap['cases'])}")
     say()
     say(f"Rubric. {wording.rubric_outcome(shown['summary']['rubric'])}", "bold")
     for dimension in shown["rubric"]:
@@ -181,4 +201,6 @@ def print_recheck(result: Json) -> None:
         rows = [[e["id"], ", ".join(e["rests_on"]), e["action"], e["reason"]] for e in result["entries"]]
         table(["Entry", "Rests on", "Action", "Reason"], rows, left=range(4))
     say(f"Untouched: {', '.join(result['untouched']) or 'none'}. The knowledge is now version {result['version']}.")
+    if dropped := result.get("dropped_precedents"):
+        say(f"Set aside: {count(dropped, 'precedent')} labelled under the old rules. Evolve again to get new ones.")
     say(wording.spent(result))

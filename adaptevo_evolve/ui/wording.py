@@ -3,6 +3,13 @@
 from ..core.text import Json, count
 
 METRIC_NAMES = {"ela": "Exact label (ELA)", "bda": "Pass or violation (BDA)", "balanced": "Balanced accuracy"}
+_GRADES = {
+    "proved": "Proved, since chance would very seldom look this good",
+    "likely": "Likely to help, but not proved",
+    "untested": "Untested, so read it before you use it",
+    "none": "No gain was shown",
+}
+BASES = {"convention": "an unwritten convention", "wording": "perhaps an accident of wording", "rules": "the rules"}
 _HEADLINE = {"binary": "bda", "balanced": "balanced"}
 _PHRASES = {"ela": "exact-label accuracy", "bda": "pass-or-violation accuracy", "balanced": "balanced accuracy"}
 
@@ -26,7 +33,7 @@ def dollars(cost: float | None) -> str:
 def has_changed(summary: Json) -> bool:
     """Whether `before` and `after` were different agents. An evaluation has no `changed`: any entry is a change."""
     knowledge = summary["knowledge"]
-    return bool(knowledge.get("changed", knowledge["entries"]) or summary.get("training"))
+    return bool(knowledge.get("changed", knowledge["entries"]) or summary.get("precedents") or summary.get("training"))
 
 
 def verdict(summary: Json) -> str:
@@ -39,7 +46,7 @@ def verdict(summary: Json) -> str:
     before, after, change = test["before"][metric], test["after"][metric], test["difference"][metric]
     cases = count(test["cases"] - test["unscored"], "held-out case")
     if not has_changed(summary):
-        opening = "Nothing proved itself, so the knowledge is unchanged. " if "stop_reason" in summary else ""
+        opening = "Nothing was found that helps, so the knowledge is unchanged. " if "stop_reason" in summary else ""
         return f"{opening}The agent's {_PHRASES[metric]} is {percent(before)} on {cases}."
     figures = (
         f"{_PHRASES[metric]} went from {percent(before)} to {percent(after)} on {cases} "
@@ -48,6 +55,17 @@ def verdict(summary: Json) -> str:
     if change["low"] > 0:
         return f"It helps: {figures}"
     return f"It does harm: {figures}" if change["high"] < 0 else f"The test cannot tell it from no change: {figures}"
+
+
+def grade(summary: Json) -> str:
+    """How sure the run is, from the training cases."""
+    evidence = summary["evidence"]
+    return f"{_GRADES[evidence['grade']]}: {evidence['reason']}."
+
+
+def precedents(summary: Json) -> str:
+    number = count(summary["precedents"], "training case")
+    return f"A few of {number} go into each prompt, with their text. To stop that: --precedents off."
 
 
 def spent(summary: Json) -> str:

@@ -41,7 +41,9 @@ def claims_model(body: Body) -> str:
         "Decide the case": lambda: _decide(system, field(user, "case"), "\n".join(later[1::2])),
         "Judge whether the rules": lambda: _support(user),
         "Score an agent's work": lambda: _process(system, field(user, "trajectory")),
-        "An agent keeps making": lambda: _diagnose(system, user),
+        "Study the labelled": lambda: _study(system, user),
+        "Mend this draft": lambda: _study(system, user),
+        "Say which entries": lambda: _vet(system, field(user, "entries")),
         "Say whether following": lambda: _conflict(system, field(user, "entry")),
         "The rules have changed": lambda: _revise(system, field(user, "entry")),
         "A judge that uses this rubric": lambda: tags(
@@ -121,21 +123,34 @@ def _process(system: str, trajectory: str) -> str:
     return tags(**findings)
 
 
-def _diagnose(system: str, user: str) -> str:
-    edits = [
-        {
-            "title": trigger.capitalize().replace("$limit", "the base limit"),
-            "trigger": trigger.replace("LIMIT", _limit(system)),
-            "evidence": evidence,
-            "boundary": "Apply the rule's exception or bar if the check shows it.",
-            "exceptions": "A failed lookup shows nothing.",
-        }
-        for sign, (trigger, evidence) in LESSONS.items()
-        if field(user, "mistakes").count(sign) > 1 and evidence not in field(system, "knowledge")
-    ]
-    return "\n".join(
-        [tags(missing_check="The agent decides before looking anything up."), *(tags(edit=edit) for edit in edits)]
-    )
+def shown_cases(user: str) -> list[dict]:
+    return [json.loads(line) for line in field(user, "cases").splitlines()]
+
+
+def _study(system: str, user: str) -> str:
+    entries = []
+    for sign, (trigger, evidence) in LESSONS.items():
+        missed = [case for case in shown_cases(user) if sign in case.get("reviewer", "") and "agent" in case]
+        if len(missed) > 1 and evidence not in field(system, "knowledge"):
+            entry = {
+                "title": trigger.capitalize().replace("$limit", "the base limit"),
+                "label": missed[0]["label"],
+                "confused_with": re.findall(r"said (\w+)", missed[0]["agent"])[0],
+                "trigger": trigger.replace("LIMIT", _limit(system)),
+                "evidence": evidence,
+                "boundary": "Apply the rule's exception or bar if the check shows it.",
+                "exceptions": "A failed lookup shows nothing.",
+                "cases": [case["n"] for case in missed[:4]],
+            }
+            entries.append(tags(entry=entry))
+    return "\n".join([tags(findings="The agent decides before looking anything up."), *entries])
+
+
+def _vet(system: str, entries: str) -> str:
+    numbered = re.findall(r"^\[(\d+)\] (.*?)(?=\n\n|\Z)", entries, re.M | re.S)
+    stale = [(n, x) for n, text in numbered for x in re.findall(r"\$\d+", text) if x not in field(system, "rules")]
+    problems = [{"entry": int(n), "kind": "conflict", "reason": f"The rules have no limit of {x}."} for n, x in stale]
+    return "\n".join([tags(finding="Read."), *(tags(problem=problem) for problem in problems)])
 
 
 def _conflict(system: str, entry: str) -> str:

@@ -33,6 +33,10 @@ def is_small(source: str) -> bool:
     return not experts and 12 * config.num_hidden_layers * config.hidden_size**2 < SMALL_PARAMETERS
 
 
+def context_of(source: str) -> int | None:
+    return getattr(read_config(source).get_text_config(), "max_position_embeddings", None)
+
+
 def load(source: str, device: str | None = None, dtype: str | None = None) -> tuple[Any, Any]:
     """Return the model, with any adapter merged in, and its tokenizer or (for vision) its processor."""
     transformers.utils.logging.disable_progress_bar()

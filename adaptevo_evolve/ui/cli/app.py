@@ -27,7 +27,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _start(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
-    """Turn an agent's recurring mistakes into decision knowledge, and keep only what proves itself."""
+    """Learn from labelled cases what an agent is missing, and say how sure it is that this helps."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # prices come with DSPy; fetch nothing
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # cut-off replies are counted, not warned about
 

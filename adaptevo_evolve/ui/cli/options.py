@@ -34,6 +34,10 @@ Knowledge = Annotated[Path | None, typer.Option(metavar="FILE", help="A knowledg
 SupportJudge = Annotated[
     bool | None, typer.Option("--support-judge/--no-support-judge", help="Have a model weigh each reference.")
 ]
+Precedents = Annotated[
+    str | None, typer.Option(help="Whether similar labelled cases go with each decision: auto, on or off.")
+]
+Require = Annotated[str | None, typer.Option(help="The weakest grade that may ship: likely (the default) or proved.")]
 JournalFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Keep paid replies here, so that running again repeats none.")
 ]

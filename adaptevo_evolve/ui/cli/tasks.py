@@ -60,6 +60,7 @@ def evaluate(
     task: o.TaskFolder,
     model: o.Model = None,
     knowledge: o.Knowledge = None,
+    precedents: Annotated[str | None, typer.Option(help="off leaves out the precedents of a run's knowledge.")] = None,
     cases: Cases = None,
     minimum: Annotated[
         list[str] | None,

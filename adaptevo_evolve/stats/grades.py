@@ -1,0 +1,27 @@
+"""How sure we are that a change helps, in four steps."""
+
+from typing import Literal
+
+from .paired import Gain
+
+Grade = Literal["none", "untested", "likely", "proved"]
+GRADES: tuple[Grade, ...] = ("none", "untested", "likely", "proved")
+LIKELY = 0.25
+"""A change is likely to help if a useless one would look as good less often than this."""
+
+
+def grade(found: Gain, alpha: float, *, attempt: int = 1, partial: bool = False) -> Grade:
+    """`alpha` is the chance of a false proof that this comparison may spend.
+
+    A later `attempt` tests what an earlier one helped to write, so it proves nothing and must look clearer. A
+    `partial` check, on fewer cases than planned, condemns a change only if that is likely to do harm.
+    """
+    if found.p <= alpha and attempt == 1:
+        return "proved"
+    if found.p < LIKELY / attempt:
+        return "likely"
+    return "untested" if partial and found.value >= 0 else "none"
+
+
+def weakest(*grades: Grade) -> Grade:
+    return min(grades, key=GRADES.index)
