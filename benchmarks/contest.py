@@ -22,7 +22,7 @@ from .store import Json
 WRITERS = {"one-call": peers.one_call, "all-cases": peers.all_cases, "gepa": peers.gepa}
 OURS: dict[str, Json] = {
     "adaptevo": {"precedents": "off"},
-    "adaptevo-3-drafts": {"precedents": "off", "proposals": 3},
+    "adaptevo-3-drafts": {"precedents": "off", "proposals": 3, "gate": False},
     "adaptevo-auto": {"precedents": "auto"},
 }
 CONTESTANTS = ("rules-alone", "one-call", "all-cases", "nearest", "nearest-both-sides", "regression", "gepa", *OURS)

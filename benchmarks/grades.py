@@ -43,6 +43,8 @@ DRAFTS = {
     "useless, three resumes": Draft(_even(0), looks=(75, 150, 225, CASES)),
     "+4 points": Draft(_even(0.04)),
     "+4 points, 20% of answers change": Draft(_even(0.04, 0.2)),
+    "+2 points, 4% of answers change": Draft(_even(0.02, 0.04)),
+    "-2 points, 4% of answers change": Draft(_even(-0.02, 0.04)),
     "-2 points": Draft(_even(-0.02)),
     "-2 points, 20% of answers change": Draft(_even(-0.02, 0.2)),
     "-2 points, two options": Draft(_even(-0.02), options=2),

@@ -1,5 +1,6 @@
 """Estimate a run's calls, tokens and dollars before any is spent, from what each step says that it takes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -63,19 +64,26 @@ class Estimate:
         prompts = [agent.prompt(name) for name in task.queues]
         self.budget = make_budget(settings, plan.models, task.queues, train, prompts, turns)
 
+    def keeping(self, tests: int) -> Budget:
+        cap, budget = self._plan.settings.max_cost, self.budget
+        return replace(budget, tests=tests, most_reserved=math.inf if cap is None else cap - self._draft().cost * 1.5)
+
     def tests(self, spent: Spend, sides: int = 2) -> int:
         """The rollouts to keep back for the test: all of it, or none if that would leave no room for a draft."""
-        budget = replace(self.budget, tests=sides * self.tested)
-        return budget.tests * budget.fits(spent + budget.reserve() + budget.of(self._draft()))
+        tests = sides * self.tested
+        return tests * self.budget.fits(spent + self._least(tests) + self._draft())
 
-    def _draft(self) -> list[Work]:
-        return Study.cost(self.budget.shape, checked=False) * self._plan.settings.evolve_knowledge
+    def _least(self, tests: int) -> Spend:
+        return Spend(self.keeping(tests).reserve().calls, self.budget.plain().cost * tests * 1.5)
+
+    def _draft(self) -> Spend:
+        return self.budget.of(Study.cost(self.budget.shape, checked=False) * self._plan.settings.evolve_knowledge)
 
     def notes(self, tested: bool | None = None) -> list[str]:
         """What the user should know before paying. Raises if the budget buys nothing."""
         settings, budget, notes = self._plan.settings, self.budget, []
         drafts = settings.evolve_knowledge and budget.shape.options and not self._plan.training
-        least = budget.of(self._draft()) + (Spend() if drafts else replace(budget, tests=2 * self.tested).reserve())
+        least = self._draft() + self._least(0 if drafts else 2 * self.tested)
         if not budget.fits(least):
             amount = f"${least.cost:.4f}" if budget.fits(Spend(least.calls)) else f"{least.calls:,.0f} calls"
             raise InputError(f"the budget is too small for {'a draft' if drafts else 'the test'}: it needs {amount}.")

@@ -36,7 +36,7 @@ class Stages:
 
     @property
     def budget(self) -> Budget:
-        return replace(self._estimate.budget, tests=self.state.tests or 0)
+        return self._estimate.keeping(self.state.tests or 0)
 
     def run(self) -> Json:
         """Return the summary. Work that runs out of budget still ends with the test, if that was kept back."""

@@ -29,7 +29,7 @@ class Choose(dspy.Module):
         best = fit[0] if fit else always or Choice("start", "none")
         for rival in fit[1:]:
             lead = compare(context, state.answers[best.option], state.answers[rival.option])
-            if lead.value >= WORTH_THE_COST and lead.p < LIKELY:
+            if lead.value >= WORTH_THE_COST and lead.doubt < LIKELY:
                 best = rival
         return replace(state, choice=best)
 

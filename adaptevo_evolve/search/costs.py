@@ -117,6 +117,7 @@ class Budget:
     shape: Shape
     prices: Mapping[str, Price | None]
     tests: int = 0
+    most_reserved: float = math.inf
 
     def of(self, work: Iterable[Work]) -> Spend:
         """What is expected, and room for the dearest call: none starts unless its worst cost fits."""
@@ -127,17 +128,23 @@ class Budget:
             dearest = max(dearest, price.at_most(each.read.expected * 1.3 * BYTES_A_TOKEN, each.written.most))
         return total + Spend(0, dearest)
 
+    def plain(self, seen: Spend | None = None) -> Spend:
+        """One rollout with the starting knowledge: as `seen` in the survey, or as expected."""
+        rollout, price = self.shape.rollout, self.prices["agent"] or Price(0, 0, 0, 0)
+        return seen or Spend(1, price.of(rollout.read.expected, rollout.written.expected)) * rollout.calls.expected
+
     def rollout(self, seen: Spend | None) -> Spend:
         """One rollout with guidance, which lengthens the prompt and may bring more tool calls."""
-        shape, price = self.shape, self.prices["agent"] or Price(0, 0, 0, 0)
-        plain = shape.rollout
-        seen = seen or Spend(1, price.of(plain.read.expected, plain.written.expected)) * plain.calls.expected
-        calls = min(seen.calls * 1.25 + 0.25, plain.calls.most)
-        guidance = shape.knowledge_tokens.expected + shape.precedent_tokens.expected * (len(shape.options) > 1)
-        return Spend(1, 1.1 * seen.cost / seen.calls + price.of(guidance, 0)) * calls
+        shape, price, plain = self.shape, self.prices["agent"] or Price(0, 0, 0, 0), self.plain(seen)
+        calls = min(plain.calls * 1.25 + 0.25, shape.rollout.calls.most)
+        guidance = shape.knowledge_tokens.expected + shape.precedent_tokens.expected
+        return Spend(1, plain.cost / plain.calls + price.of(guidance, 0)) * calls
 
     def reserve(self, seen: Spend | None = None) -> Spend:
-        return self.rollout(seen) * self.tests + self.of([self.shape.rollouts(0, "both")] * bool(self.tests))
+        """For the test, with and without guidance. It never takes the cost that a draft needs."""
+        wanted = (self.plain(seen) + self.rollout(seen)) * (self.tests / 2)
+        wanted += self.of([self.shape.rollouts(0, "both")] * bool(self.tests))
+        return Spend(wanted.calls, min(wanted.cost, self.most_reserved))
 
     def fits(self, spend: Spend) -> bool:
         calls, cost = self.shape.settings.max_calls, self.shape.settings.max_cost

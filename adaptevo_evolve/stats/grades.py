@@ -7,7 +7,7 @@ from .paired import Gain
 Grade = Literal["none", "untested", "likely", "proved"]
 GRADES: tuple[Grade, ...] = ("none", "untested", "likely", "proved")
 LIKELY = 0.25
-"""A change is likely to help if a useless one would look as good less often than this."""
+"""A change is likely to help if the chance that it does not is under this."""
 
 
 def grade(found: Gain, alpha: float, *, attempt: int = 1, partial: bool = False) -> Grade:
@@ -18,7 +18,7 @@ def grade(found: Gain, alpha: float, *, attempt: int = 1, partial: bool = False)
     """
     if found.p <= alpha and attempt == 1:
         return "proved"
-    if found.p < LIKELY / attempt:
+    if found.doubt < LIKELY / attempt:
         return "likely"
     return "untested" if partial and found.value >= 0 else "none"
 

@@ -31,6 +31,8 @@ class Gain:
     """With `low`, a 95% interval for `value`."""
     p: float
     """At most the chance that a useless change would look this good."""
+    doubt: float
+    """The chance that it does not help, given what was seen. Unlike `p`, it leans to neither side."""
 
     @property
     def value(self) -> float:
@@ -46,7 +48,7 @@ def gain(pairs: Sequence[Pair]) -> Gain:
     """
     total = sum(pair.weight for pair in pairs)
     if not total:
-        return Gain(0.0, 0.0, 0.0, 0.0, 1.0)
+        return Gain(0.0, 0.0, 0.0, 0.0, 1.0, 1.0)
     changes: dict[str, float] = defaultdict(float)
     weights: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for pair in pairs:
@@ -58,9 +60,12 @@ def gain(pairs: Sequence[Pair]) -> Gain:
     random, sums = np.random.default_rng(0), np.zeros(_DRAWS)
     for change, times in sorted(Counter(round(change, 3) for change in changes.values()).items()):
         sums += change * random.gamma(times, size=_DRAWS)
-    p = float(np.mean(sums <= heaviest * random.gamma(1, size=_DRAWS)))
-    # Half a fixed and half a broken family give the interval a width even when nothing changed.
-    sums += heaviest * np.subtract(*random.gamma(0.5, size=(2, _DRAWS)))
+    unseen, either = random.gamma(1, size=_DRAWS), np.subtract(*random.gamma(0.5, size=(2, _DRAWS)))
+    p = float(np.mean(sums <= heaviest * unseen))
+    # Half a fixed and half a broken family are the prior. Only a family's weight above the usual is feared lost.
+    usual = min(total / len(changes), heaviest)
+    doubt = float(np.mean(sums + usual * either <= (heaviest - usual) * unseen))
+    sums += heaviest * either
     low, high = np.clip(np.quantile(sums / total, [0.025, 0.975]), -1, 1)
     before, after = (sum(pair.weight * getattr(pair, side) for pair in pairs) / total for side in ("before", "after"))
-    return Gain(before, after, float(low), float(high), p)
+    return Gain(before, after, float(low), float(high), p, doubt)
