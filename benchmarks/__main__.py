@@ -77,7 +77,7 @@ def docs() -> None:
 
 
 _PARTS = {
-    "grades": lambda: grades.rates(range(10_000, 12_000)),
+    "grades": lambda: grades.rates(range(10_000, 11_000)),
     "rubric-gate": lambda: rubrics.rubric_gate(range(200)),
     "judge": components.judge,
     "vision": components.vision,

@@ -67,6 +67,7 @@ def test_precedents_ship_where_they_win_and_go_wherever_the_agent_does(server, t
         assert "Report" not in system
         assert json.dumps(field(user, "case")) not in field(user, "precedents")
     text = "Report 999 on topic1:"
+    (run.path / "journal.jsonl").unlink()
     assert next(api.decide(run.path, [text]))["label"] == "fraud"
     assert api.load(api.export(run.path, "dspy"), api_base=server.url)(text).label == "fraud"
     assert "only --format dspy carries" in cli("export", run.path).stderr

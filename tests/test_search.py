@@ -112,13 +112,11 @@ def few_mistakes():
     return [{"split": "train" if case["id"] in ("o0", "o1", "o2") else "test", **case} for case in rows]
 
 
-def test_a_likely_gain_ships_by_default_after_a_revision_and_says_so(evolve, server):
+def test_a_likely_gain_ships_by_default_as_it_was_checked_and_says_so(evolve, server):
     run = evolve(few_mistakes())
-    assert (run.summary["evidence"]["grade"], run.summary["evidence"]["revised"]) == ("likely", True)
-    [(_, user)] = asked(server, MEND)
-    assert sum(case.get("agent_with_draft") == "right" for case in shown_cases(user)) == 3
+    assert (run.summary["evidence"]["grade"], asked(server, MEND)) == ("likely", [])
+    assert "topic1 is fraud" in run.knowledge.for_agent("default")
     assert "Likely to help, but not proved" in cli("show", run.path).stdout
-    assert "cannot prove it" in api.write_report(run.path).read_text()
 
 
 @pytest.mark.parametrize("strict", [{"require": "proved"}, {"alpha": 0.05}])
@@ -146,6 +144,7 @@ def test_a_draft_with_harmful_entries_is_mended_and_checked_again(evolve, server
     assert (run.summary["evidence"]["grade"], run.summary["test"]["after"]["ela"]) == ("likely", 1)
     assert run.summary["usage"]["agent"]["calls"] - 2 * run.summary["test"]["cases"] <= 4 * len(trained(run))
     assert len(waves.titles) <= 12
+    assert "cannot prove it" in api.write_report(run.path).read_text()
 
 
 def test_the_check_scores_against_votes_and_not_a_lenient_reference(evolve):

@@ -10,7 +10,7 @@ import dspy
 from ..core.cases import Case
 from ..core.errors import BudgetSpent
 from ..core.trajectory import Answer
-from ..stats.grades import Grade, grade, weakest
+from ..stats.grades import GRADES, Grade, grade, weakest
 from ..stats.paired import Gain, Pair, gain
 from .context import Context
 from .costs import Range, Shape, Work, case_tokens
@@ -25,7 +25,7 @@ class Check(dspy.Module):
         self.context = context
 
     def forward(self, state: SearchState) -> SearchState:
-        context, first = self.context, state.round == 1
+        context, first, earlier = self.context, state.round == 1, len(state.findings)
         has_draft = bool(state.fold_drafts) and not state.draft.is_empty
         options = [x for x in context.shape.options if (first if x == "precedents" else has_draft)]
         surveyed = [context.cases[id_] for id_ in state.survey if id_ in context.fold]
@@ -43,8 +43,8 @@ class Check(dspy.Module):
         state = replace(state, findings=(*state.findings, *found), alpha=state.alpha - alpha)
         if options == ["knowledge", "precedents"] and all(each.grade in ("likely", "proved") for each in found):
             with suppress(BudgetSpent):
-                state = self._together(state, cases, max((each.grade for each in found), key="proved".__eq__))
-        for each in state.findings[-len(found) - ("both" in state.answers and "both" not in options) :]:
+                state = self._together(state, cases, max((each.grade for each in found), key=GRADES.index))
+        for each in state.findings[earlier:]:
             context.progress.say(
                 f"Check: {NAMES[each.option]} fixed {len(each.fixed):,} and broke {len(each.broke):,} "
                 f"of {each.cases:,} cases."

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import dspy
 
-from ..stats.grades import LIKELY, weakest
+from ..stats.grades import LIKELY
 from .check import compare
 from .context import Context
 from .state import Choice, Option, SearchState
@@ -41,5 +41,4 @@ class Choose(dspy.Module):
         if found is None:  # cases' text goes into prompts unchecked only if that was asked for, or is all there is
             forced = option == "precedents" and self.context.settings.precedents == "on"
             return Choice(option, "untested") if forced or options[:1] == (option,) else None
-        revised = option != "precedents" and found.round < state.round
-        return Choice(option, weakest(found.grade, "likely") if revised else found.grade, found)
+        return Choice(option, found.grade, found)

@@ -45,7 +45,7 @@ class Search(dspy.Module):
             case "check":
                 return "revise" if self.revise.pays(state) else "choose"
             case "revise":
-                return "check" if self.revise.needs_check(state) else "choose"
+                return "check" if state.round > state.findings[-1].round else "choose"
             case "choose":
                 return "trace"
             case _:

@@ -60,7 +60,7 @@ def why(state: SearchState) -> str:
     choice = state.choice
     if choice.finding:
         revised = choice.option != "precedents" and state.round > 1
-        note = "; the draft was mended after a check, so that cannot prove it" if revised else ""
+        note = "; these cases also helped to mend the draft, so they cannot prove it" if revised else ""
         return _in_words(choice.finding) + note
     if choice.option != "start":
         return f"{NAMES[choice.option]} could not be checked" + (f": {state.short}" if state.short else "")

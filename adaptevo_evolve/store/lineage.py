@@ -17,7 +17,7 @@ KEPT = ("accepted", "kept", "revised", "retired")
 def run_holding(path: str | Path) -> StoredRun | None:
     """The run that has this file as its current or an earlier version."""
     folders = list(Path(path).resolve().parents)[:2] if path else []
-    found = (f for f in folders if (f / "journal.jsonl").is_file() and (f / "settings.json").is_file())
+    found = (f for f in folders if (f / "rules.json").is_file() and (f / "settings.json").is_file())
     return next(map(StoredRun, found), None)
 
 

@@ -56,7 +56,7 @@ def print_run(summary: Json, path: Path) -> None:
     say()
     say(f"Knowledge  {path / 'knowledge.md'}  {count(summary['knowledge']['entries'], 'entry', 'entries')}")
     if (path / "unproven.md").exists():
-        say(f"Unproven   {path / 'unproven.md'}  A draft that was not shown to help.")
+        say(f"Unproven   {path / 'unproven.md'}  A draft that was not shipped.")
     if summary["precedents"]:
         say(f"Precedents {path / 'precedents.json'}  {wording.precedents(summary)}")
     if summary["gaps"]:
