@@ -1,14 +1,12 @@
 """Give each contestant the same models and training cases, and score what it returns on the same test cases."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import adaptevo_evolve as api
 from adaptevo_evolve.agents.evaluator import Job
-from adaptevo_evolve.agents.precedents import Precedents
 from adaptevo_evolve.api.estimate import Estimate
 from adaptevo_evolve.api.plan import make_plan
 from adaptevo_evolve.api.wiring import open_runtime
@@ -45,8 +43,7 @@ def row(name: str, task: Path, folder: Path, **options: Any) -> Json:
         evaluator, precedents = runtime.evaluator(), None
         if name.startswith("nearest"):
             ours = runtime.context(Estimate(plan).budget, evaluator, plan.rubric).precedents
-            each_label = max(ours.mix.nearest // 2, 1) if name == "nearest-both-sides" else None
-            precedents = Precedents(ours.pool, replace(ours.mix, each_label=each_label))
+            precedents = ours if name == "nearest" else peers.BothSides(ours.pool, ours.mix.nearest)
         done = evaluator([Job(case.input, knowledge, precedents) for case in test], "Testing")
     paid = [record for record in Journal(journal) if "role" in record]
     testing = sum(len(trajectory.steps) or 1 for trajectory in done)

@@ -11,9 +11,10 @@ import dspy
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 from adaptevo_evolve.agents.evaluator import BuiltIn
+from adaptevo_evolve.agents.precedents import Mix, Precedents
 from adaptevo_evolve.api.wiring import Runtime
-from adaptevo_evolve.core.cases import Case
-from adaptevo_evolve.core.guidance import Guidance
+from adaptevo_evolve.core.cases import Case, CaseInput
+from adaptevo_evolve.core.guidance import Guidance, Precedent
 from adaptevo_evolve.core.knowledge import Entry, Knowledge
 from adaptevo_evolve.data.splits import interleaved
 from adaptevo_evolve.models.adapters import ADAPTERS, ask
@@ -51,6 +52,21 @@ def one_call(runtime: Runtime, train: Sequence[Case]) -> Knowledge:
     with using(lm), draw("guide"):
         config = {"max_tokens": lm.role.profile.long_reply_tokens}
         return as_knowledge(ask(dspy.Predict(WriteGuide), rules=rules, cases=_listed(train), config=config).guide)
+
+
+class BothSides(Precedents):
+    """The nearest cases, of which no label may have over half, so that a boundary is seen from both sides."""
+
+    def __init__(self, pool: Sequence[Precedent], shown: int) -> None:
+        super().__init__(pool, Mix(nearest=100))
+        self._shown = shown
+
+    def for_case(self, case: CaseInput) -> tuple[Precedent, ...]:
+        chosen: list[Precedent] = []
+        for precedent in reversed(super().for_case(case)):
+            if sum(other.label == precedent.label for other in chosen) < self._shown // 2:
+                chosen.append(precedent)
+        return tuple(reversed(chosen[: self._shown]))
 
 
 def regression(train: Sequence[Case], test: Sequence[Case]) -> list[str]:

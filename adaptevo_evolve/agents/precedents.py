@@ -28,8 +28,6 @@ class Mix:
     """The cases most like the one at hand."""
     standing: int = 0
     """The same cases for every decision, equally many of each label. They are part of the cached prefix."""
-    each_label: int | None = None
-    """The most that the nearest may hold of one label. A limit puts cases from both sides of a boundary in view."""
 
 
 def terms(text: str) -> list[str]:
@@ -85,11 +83,8 @@ class Precedents:
         support: Counter[str] = Counter()
         for precedent, score in found[:_NEIGHBOURS]:
             support[precedent.label] += round(100 * score**2)
-        nearest: list[Precedent] = []
-        for precedent, _ in sorted(found, key=lambda match: -match[1] * support[match[0].label]):
-            room = sum(other.label == precedent.label for other in nearest) < (self.mix.each_label or self.mix.nearest)
-            if room and len(nearest) < self.mix.nearest:
-                nearest.append(precedent)
+        found.sort(key=lambda match: -match[1] * support[match[0].label])
+        nearest = [precedent for precedent, _ in found[: self.mix.nearest]]
         return (*filter(usable, index.standing), *reversed(nearest))
 
 
