@@ -59,11 +59,13 @@ class Writing(dspy.Signature):
 class WriteDraft(Writing):
     """Study the labelled cases, and write the knowledge that an agent needs to decide new ones as these reviewers do.
 
-    The agent will have the rules, any present knowledge and your entries, but none of these cases. Tell it what the
-    rules alone do not: what each label covers in practice, what tells apart labels that are easily confused, and
-    which wins when two fit. Where a case has "agent", the agent got it wrong. Start from those, but test each entry
-    against all the cases: one that mends two and upsets five does harm. Then cover the other kinds of case that a
-    reader of the rules could get wrong, since new cases will bring mistakes that you have not seen.
+    The agent will have the rules, any present knowledge and your entries, but none of these cases. So write a whole
+    guide. For each label, say every kind of case that it takes in practice, with typical phrases, even kinds that the
+    agent got right: it may have guessed. Then say what tells apart labels that are easily confused, and which wins
+    when two fit. Where a case has "agent", the agent got it wrong. Test each entry against all the cases: one that
+    mends two and upsets five does harm. Go by what a case means, and by a turn of phrase only where several cases
+    show it and none goes against it. What a rule plainly forbids gets a "conflict" entry of its own, and is kept out
+    of the others.
 
     Labels can be wrong. A pattern that recurs is how these reviewers work, even if no rule mentions it, so teach it.
     One odd case is noise. Where "votes" are split, another panel could have gone the other way: draw lines from the
@@ -185,7 +187,7 @@ class Proposer(dspy.Module):
     def _task(self, queue: Queue, share: float) -> str:
         settings, taken = self.context.settings, len(self.start.for_agent(queue.name))
         room = round(max(settings.max_knowledge_chars - taken, 0) * 0.8 * share, -1)
-        size = f"The titles, triggers, evidence, boundaries and exceptions may have about {room:.0f} characters in all"
+        size = f"The titles, triggers, evidence, boundaries and exceptions should have about {room:.0f} characters in all"
         size += ", and as many more as the entries that you replace or remove." if taken else "."
         goal = _GOALS[settings.objective] + (json.dumps(settings.costs, ensure_ascii=False) if settings.costs else "")
         return " ".join([goal, size, *[_SMALL_AGENT] * (not self.context.shape.profiles["agent"].can_reason)])
