@@ -98,7 +98,7 @@ def part(names: list[str]) -> None:
         subprocess.run([sys.executable, "-m", "benchmarks", "part", name], check=True)
 
 
-app.command("demo", help="`adaptevo demo` over three seeds, with time and memory.")(lambda: real.demo())
+app.command("demo", help="`adaptevo demo`, with time and memory.")(lambda: real.demo())
 app.command("training", help="Two stages of `adaptevo train` on the demo task.")(real.training)
 
 if __name__ == "__main__":

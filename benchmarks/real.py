@@ -15,7 +15,7 @@ from adaptevo_evolve.api.tasks import EXAMPLES
 from .store import WORK, Json, measured
 
 DEMO = EXAMPLES / "marketplace"
-SEEDS = (0, 1, 2)
+SEEDS = (0,)
 
 
 def brief(results: Json) -> Json:

@@ -77,6 +77,7 @@ def why(state: SearchState) -> str:
 
 def _in_words(found: Finding) -> str:
     text = f"{NAMES[found.option]} fixed {len(found.fixed):,} and broke {len(found.broke):,}"
+    text += f" ({found.gain.value * 100:+.1f} points, with doubtful labels counting for less)"
     text = f"on {count(found.cases, 'training case')}, each decided without its own label, {text}"
     return f"{text}, but nearly stopped getting '{found.abandoned}' right" if found.abandoned else text
 

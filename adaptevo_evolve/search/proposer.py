@@ -187,7 +187,9 @@ class Proposer(dspy.Module):
     def _task(self, queue: Queue, share: float) -> str:
         settings, taken = self.context.settings, len(self.start.for_agent(queue.name))
         room = round(max(settings.max_knowledge_chars - taken, 0) * 0.8 * share, -1)
-        size = f"The titles, triggers, evidence, boundaries and exceptions should have about {room:.0f} characters in all"
+        size = (
+            f"The titles, triggers, evidence, boundaries and exceptions should have about {room:.0f} characters in all"
+        )
         size += ", and as many more as the entries that you replace or remove." if taken else "."
         goal = _GOALS[settings.objective] + (json.dumps(settings.costs, ensure_ascii=False) if settings.costs else "")
         return " ".join([goal, size, *[_SMALL_AGENT] * (not self.context.shape.profiles["agent"].can_reason)])

@@ -131,7 +131,8 @@ class Vetter(dspy.Module):
             number = str(problem.get("entry")).strip("[] ") if isinstance(problem, dict) else ""
             if isinstance(problem, dict) and number.isdecimal() and (lesson := lessons.get(int(number))):
                 reason = as_line(str(problem.get("reason", "")))
-                conflict = replace(lesson, basis="conflict", gap=reason, refusal=f"contradicts the rules: {reason}")
+                gap = f"The proposed entry '{lesson.entry.title or lesson.entry.trigger}' was refused. {reason}"
+                conflict = replace(lesson, basis="conflict", gap=gap, refusal=f"contradicts the rules: {reason}")
                 personal = Lesson(Entry("", queue=lesson.entry.queue), refusal="holds a personal detail")
                 lessons[int(number)] = personal if problem.get("kind") == "personal" else conflict
         return replace(draft, lessons=tuple(lessons.values()))
