@@ -8,6 +8,8 @@ Grade = Literal["none", "untested", "likely", "proved"]
 GRADES: tuple[Grade, ...] = ("none", "untested", "likely", "proved")
 LIKELY = 0.25
 """A change is likely to help if the chance that it does not is under this."""
+_ONE_CASE = 0.45
+"""One changed answer has a `p` of a half, and is never enough."""
 
 
 def grade(found: Gain, alpha: float, *, attempt: int = 1, partial: bool = False) -> Grade:
@@ -18,7 +20,7 @@ def grade(found: Gain, alpha: float, *, attempt: int = 1, partial: bool = False)
     """
     if found.p <= alpha and attempt == 1:
         return "proved"
-    if found.doubt < LIKELY / attempt:
+    if found.doubt < LIKELY / attempt and found.p < _ONE_CASE:
         return "likely"
     return "untested" if partial and found.value >= 0 else "none"
 
