@@ -21,7 +21,9 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to create
 Model = Annotated[
     str | None, typer.Option(help="A LiteLLM name such as openai/gpt-5-mini, or local/<hub id or folder>.")
 ]
-ReflectModel = Annotated[str | None, typer.Option(help="The model that diagnoses and proposes. Default: --model.")]
+ReflectModel = Annotated[
+    str | None, typer.Option(help="The model that studies the cases and writes knowledge. Default: --model.")
+]
 JudgeModel = Annotated[str | None, typer.Option(help="The model that judges references and process. Default: --model.")]
 ApiBase = Annotated[str | None, typer.Option(help="The URL of your own endpoint.")]
 Seed = Annotated[int | None, typer.Option(help="Fixes the splits and local sampling. Default: 0.")]
